@@ -1,0 +1,1 @@
+"""The back end for the cores of one machine."""

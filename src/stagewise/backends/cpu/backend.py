@@ -1,0 +1,189 @@
+"""The CPU back end."""
+
+import math
+
+import numpy as np
+
+from stagewise.backends.cpu.layout import build_layout
+from stagewise.backends.cpu.workspace import BATCH_BYTES, build_workspace, slot_bytes
+from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
+from stagewise.backends.protocol import Examples, Losses, Search
+from stagewise.kernels import rows as passes
+from stagewise.kernels.codes import BLOCK_ROWS, padded, set_size
+from stagewise.kernels.fixed_point import FixedPoint
+from stagewise.kernels.growth import Growth, Tree
+from stagewise.kernels.partition import EVERY_ROW
+from stagewise.kernels.route import LEAF_SCRATCH
+from stagewise.kernels.search import search
+from stagewise.losses.catalog import Loss
+from stagewise.runtime.collective import Collective
+from stagewise.runtime.jit import Callback
+from stagewise.runtime.spans import FloatMatrix, Floats, aligned_zeros
+from stagewise.runtime.team import Team
+from stagewise.tables.binning import Binning, encode
+
+CELLS_BETWEEN_INTERRUPTS = 1 << 28
+MOST_COARSE_WEIGHT_RATIO = 256
+
+
+class CpuBackend:
+    """See `Backend` for what each method does."""
+
+    def __init__(
+        self,
+        training: Examples,
+        validation: Examples | None,
+        binning: Binning,
+        loss: Loss,
+        team: Team,
+        shards: Collective,
+    ) -> None:
+        self.loss, self.team, self.shards = loss, team, shards
+        self.first_row, self.row_count = map(int, shards.position(len(training.targets)))
+        unit_hessian = loss.unit_hessian and training.weights is None
+        self.leaf_fixed = FixedPoint(unit_hessian=unit_hessian, count_bits=0)
+        self.fixed = FixedPoint(unit_hessian=unit_hessian, count_bits=self.row_count.bit_length())
+        sets = [training] if validation is None else [training, validation]
+        self.sets = [self._hold(examples, binning) for examples in sets]
+        self.total_weights = [self._total_weight(examples) for examples in sets]
+        self.training = self.sets[0]
+        self.may_be_coarse = loss.bounded and self._weights_are_alike(training.weights)
+        varying = self._varying(binning)
+        self.varying_features = len(varying)
+        self.layout = build_layout(self.training.codes, self.training.count, binning, varying, team)
+        self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
+        make_task = passes.softmax_task if loss.couples_outputs else passes.pointwise_task
+        self.gradient_task = make_task(loss.formula)
+        self.reduction = Callback(self._reduce_histograms)
+
+    def _hold(self, examples: Examples, binning: Binning) -> passes.Rows:
+        count, outputs, threads = len(examples.targets), self.loss.outputs, self.team.size
+        task_rows = padded(min(max(count // 32, 1024), 1 << 15))
+        return passes.Rows(
+            codes=encode(examples.features, binning, examples.rows, self.team),
+            count=count,
+            task_rows=task_rows,
+            targets=_padded(examples.targets),
+            weights=np.empty(0) if examples.weights is None else _padded(examples.weights),
+            scores=aligned_zeros((outputs, padded(count)), np.float64),
+            gradients=aligned_zeros((outputs, padded(count)), np.int64),
+            totals=np.zeros((-(-count // task_rows), outputs, 8)),
+            fixed=self.leaf_fixed,
+            leaf_scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
+            scratch=aligned_zeros((threads, (outputs + 4) * BLOCK_ROWS), np.float64),
+        )
+
+    def _total_weight(self, examples: Examples) -> float:
+        if examples.weights is None:
+            return float(self.shards.position(len(examples.targets))[1])
+        return self.shards.exact_sum(examples.weights)
+
+    def _weights_are_alike(self, weights: Floats | None) -> bool:
+        if weights is None:
+            return True
+        most, least = self.shards.max(
+            np.array([weights.max(initial=0), -weights.min(initial=np.inf)])
+        )
+        return bool(most <= -least * MOST_COARSE_WEIGHT_RATIO)
+
+    def _varying(self, binning: Binning) -> np.ndarray:
+        """The features worth a histogram. There is always one, from which the root's sums come."""
+        varies, codes = binning.bin_counts > 1, self.training.codes
+        for feature in np.flatnonzero(binning.bin_counts == 1):
+            run = codes.data[codes.starts[feature] :][: self.training.count]
+            varies[feature] = self.shards.max(np.array([run.any(), not run.all()])).all()
+        return np.flatnonzero(varies) if varies.any() else np.zeros(1, np.int64)
+
+    def attach(self, growth: Growth, tree: Tree) -> Search:
+        self.tree = tree
+        if self.shards.size == 1:  # A cluster would rather make few, large exchanges.
+            growth.batch_limit = max(
+                1, min(growth.batch_limit, BATCH_BYTES // slot_bytes(self.layout))
+            )
+        rows = aligned_zeros((2, padded(self.training.count)), np.int32)
+        self.work = build_workspace(
+            growth, self.layout, self.fixed, rows, self.first_row, self.team
+        )
+        self.work.reduce = self.reduction.address if self.shards.size > 1 else 0
+        for held in self.sets:
+            held.tree = tree
+            # Once a tree is grown, its lists of training rows are free to hold each row's leaf.
+            held.leaves = (
+                rows[1] if held is self.training else np.zeros(padded(held.count), np.int32)
+            )
+        self.training.leaf_sums = aligned_zeros(
+            (self.team.size, padded(2 * growth.max_leaves)), np.int64
+        )
+        cells = (
+            self.row_count * self.varying_features + slot_bytes(self.layout) * growth.batch_limit
+        )
+        return Search(search.address, self.work.address, max(1, CELLS_BETWEEN_INTERRUPTS // cells))
+
+    def _reduce_histograms(self) -> None:
+        slots = self.work.slot_of[self.work.jobs["built"][: self.work.job_count]]
+        self.work.pool[slots] = self.shards.sum(self.work.pool[slots])
+
+    def start(self, training: FloatMatrix, validation: FloatMatrix | None) -> None:
+        for held, scores in zip(self.sets, [training, validation], strict=False):
+            held.scores[:, : held.count] = scores
+        if not self.loss.bounded:  # Bring the gradients near 1, well within float32's range.
+            self._run_gradients(self.training)
+            peak = self.shards.max(self.training.totals[:, :, passes.GRADIENT_PEAK].max(initial=0))
+            self.fixed.stored_scale = self.leaf_fixed.stored_scale = 2.0 ** -max(
+                math.frexp(peak)[1], -900
+            )
+
+    def _run(self, task: passes.Task, held: passes.Rows) -> None:
+        self.team.run(task, held, len(held.totals))
+
+    def _run_gradients(self, held: passes.Rows) -> FloatMatrix:
+        held.totals.fill(0)
+        self._run(self.gradient_task, held)
+        return self.shards.sum(np.add.reduce(held.totals))
+
+    def take_gradients(self) -> Losses:
+        sums = [self._run_gradients(held).tolist() for held in self.sets]
+        self.sums = sums[0]
+        self.peaks = self.shards.max(np.maximum.reduce(self.training.totals, initial=0)).tolist()
+        means = [
+            each[0][passes.LOSS] / weight
+            for each, weight in zip(sums, self.total_weights, strict=True)
+        ]
+        return Losses(means[0], means[1] if len(means) > 1 else None)
+
+    def aim(self, output: int, fraction: float, key: int) -> None:
+        sums, peaks = self.sums[output], self.peaks[output]
+        gradients = Spread(sums[passes.GRADIENT_SUM], peaks[passes.GRADIENT_PEAK])
+        hessians = Spread(sums[passes.HESSIAN_SUM], peaks[passes.HESSIAN_PEAK])
+        set_histogram_precision(self.fixed, gradients, hessians, self.row_count, self.may_be_coarse)
+        set_leaf_precision(self.leaf_fixed, gradients, hessians)
+        self.work.gradients = self.training.gradients[output]
+        self.work.sample_key, self.work.sample_limit = key, min(int(fraction * 2.0**63), EVERY_ROW)
+        for held in self.sets:
+            held.output = output
+
+    def leaf_sums(self) -> tuple[Floats, Floats]:
+        self.reduction.check()
+        leaves, fixed = self.tree.split_count + 1, self.leaf_fixed
+        by_thread = self.training.leaf_sums[:, : 2 * leaves]
+        by_thread.fill(0)
+        for held in self.sets:
+            self._run(passes.leaves_task, held)
+        sums = self.shards.sum(np.add.reduce(by_thread))
+        hessians = (
+            self.tree.counts[:leaves] if fixed.unit_hessian else sums[1::2] / fixed.hessian_scale
+        )
+        return sums[::2] / fixed.gradient_scale / fixed.stored_scale, hessians
+
+    def add_tree(self) -> None:
+        for held in self.sets:
+            self._run(passes.add_task, held)
+
+    def validation_scores(self) -> FloatMatrix:
+        return self.sets[1].scores[:, : self.sets[1].count].copy()
+
+
+def _padded(values: Floats) -> Floats:
+    result = aligned_zeros(padded(len(values)), np.float64)
+    result[: len(values)] = values
+    return result

@@ -1,0 +1,58 @@
+"""Sizing the memory that the search for splits works in."""
+
+import numpy as np
+
+from stagewise.kernels.fixed_point import FixedPoint
+from stagewise.kernels.growth import CANDIDATE, Growth
+from stagewise.kernels.histogram import STAGING_WORDS
+from stagewise.kernels.scan import sorting_words
+from stagewise.kernels.search import TASKS_PER_THREAD
+from stagewise.kernels.workspace import JOB, LEFTOVER, PIECE, Layout, Workspace
+from stagewise.runtime.spans import IndexMatrix, aligned_zeros
+from stagewise.runtime.team import Team
+
+# Past this, waiting nodes lose their histograms, and both of their children are summed.
+POOL_BYTES = 512 << 20
+MOST_SLOTS = 1024
+# A batch's histograms should still be in cache when its children need them.
+BATCH_BYTES = 1 << 20
+STRIPE_ROWS = 1 << 17
+MOST_STRIPES_PER_THREAD = 8
+
+
+def slot_bytes(layout: Layout) -> int:
+    return 16 * int(layout.blocks["cells"].sum())
+
+
+def build_workspace(
+    growth: Growth, layout: Layout, fixed: FixedPoint, rows: IndexMatrix, first_row: int, team: Team
+) -> Workspace:
+    jobs, tiles, tasks = 2 * growth.batch_limit, len(layout.tiles), team.size * TASKS_PER_THREAD
+    slots = max(jobs + 1, min(POOL_BYTES // slot_bytes(layout), growth.max_leaves + 1, MOST_SLOTS))
+    stripes = team.size * min(
+        -(-layout.row_count // (team.size * STRIPE_ROWS)) or 1, MOST_STRIPES_PER_THREAD
+    )
+    category_height = layout.tiles["height"][layout.tiles["categorical"] > 0].max(initial=0)
+    return Workspace(
+        board=team.board,
+        growth=growth,
+        layout=layout,
+        fixed=fixed,
+        first_row=first_row,
+        stripe_starts=np.arange(stripes + 1) * layout.row_count // stripes,
+        rows=rows,
+        ranges=np.zeros((len(growth.nodes), 2 * stripes), np.int32),
+        pool=aligned_zeros((slots, slot_bytes(layout) // 8), np.int64),
+        slot_of=np.zeros(len(growth.nodes), np.int32),
+        owner_of=np.zeros(slots, np.int32),
+        spares=aligned_zeros((tasks, 2 * layout.blocks["cells"].max()), np.int64),
+        jobs=np.zeros(jobs, JOB),
+        pieces=np.zeros(jobs * len(layout.blocks) + tasks, PIECE),
+        task_starts=np.zeros(tasks + 1, np.int64),
+        leftovers=np.zeros(jobs * tiles, LEFTOVER),
+        allowed=np.ones((2 * jobs, len(layout.bin_counts)), np.uint8),
+        found=np.zeros(2 * jobs * tiles, CANDIDATE),
+        found_sets=np.zeros((2 * jobs * tiles, growth.category_sets.shape[1]), np.uint8),
+        staging=aligned_zeros((team.size, STAGING_WORDS), np.int64),
+        sorting=aligned_zeros((team.size, sorting_words(category_height)), np.int64),
+    )

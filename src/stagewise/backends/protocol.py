@@ -1,0 +1,65 @@
+"""What the boosting loop and the grower ask of a back end. They never see rows or histograms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from stagewise.kernels.growth import Growth, Tree
+from stagewise.runtime.spans import FloatMatrix, Floats, Indices
+from stagewise.tables.features import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows to learn from or to validate on. `targets` and `weights` are those of `rows`."""
+
+    features: Features
+    targets: Floats
+    weights: Floats | None
+    rows: Indices | None = None
+
+    def take(self, places: Indices) -> "Examples":
+        rows = places if self.rows is None else self.rows[places]
+        weights = None if self.weights is None else self.weights[places]
+        return Examples(self.features, self.targets[places], weights, rows)
+
+
+class Losses(NamedTuple):
+    training: float
+    validation: float | None
+
+
+class Search(NamedTuple):
+    """A C function of one argument that answers a `Growth`'s batch: a kernel, or a `Callback`."""
+
+    function: int
+    argument: int
+    rounds_between_interrupts: int
+
+
+class Backend(Protocol):
+    """Every result is over all shards."""
+
+    row_count: int
+    varying_features: int
+    set_bytes: int
+
+    def attach(self, growth: Growth, tree: Tree) -> Search:
+        """Prepare to work on these, and lower `growth.batch_limit` to what suits."""
+
+    def start(self, training: FloatMatrix, validation: FloatMatrix | None) -> None:
+        """Set the scores, from arrays that broadcast to (outputs, rows)."""
+
+    def take_gradients(self) -> Losses:
+        """Take every output's gradients at the current scores, and say what the loss is there."""
+
+    def aim(self, output: int, fraction: float, key: int) -> None:
+        """Have the next tree follow one output's gradients, on a random fraction of the rows."""
+
+    def leaf_sums(self) -> tuple[Floats, Floats]:
+        """The gradient and the hessian of each of the tree's leaves."""
+
+    def add_tree(self) -> None:
+        """Add the tree's values to the scores."""
+
+    def validation_scores(self) -> FloatMatrix:
+        """A copy of this shard's, shaped (outputs, rows)."""

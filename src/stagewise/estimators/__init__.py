@@ -1,0 +1,1 @@
+"""The estimators: the protocol of scikit-learn, translated into a call of `training`."""

@@ -1,0 +1,97 @@
+"""A growing tree: all that the grower and a back end say to each other.
+
+The grower lists the nodes that it has just split in `batch`. The back end divides their rows and
+writes each searchable child's best split to `candidates`. With an empty batch it does the root.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.kernels.codes import Splits
+from stagewise.kernels.simd import Vector, maximum, minimum
+from stagewise.runtime.jit import helper
+from stagewise.runtime.spans import ByteMatrix, Bytes, Floats, Indices, Integers, Span
+from stagewise.runtime.structs import Struct
+
+# `left` is the first of a node's two children, or 0. `key` names the node's random choices, by
+# its path from the root. Gradients and hessians are sums in the back end's fixed point.
+_SUMS = ("gradient", "hessian", "count")
+NODE = np.dtype([(name, np.int64) for name in ("depth", "left", "key", "searchable", *_SUMS)])
+CANDIDATE = np.dtype(
+    [("gain", np.float64)]
+    + [(name, np.int64) for name in ("feature", "bin", "missing_right", "set_bytes")]
+    + [(f"{side}_{name}", np.int64) for side in ("left", "right") for name in _SUMS]
+)
+Nodes = Annotated[NDArray[np.void], Span(NODE)]
+Candidates = Annotated[NDArray[np.void], Span(CANDIDATE)]
+
+# Gains this close are a tie. Rounding alone must not decide between splits that are equally good.
+TIE = 1 + 1e-9
+
+
+class Growth(Struct):
+    """The rules for a tree, and its state."""
+
+    max_depth: int
+    max_leaves: int
+    best_first: bool
+    min_rows: int
+    min_hessian: float
+    min_gain: float
+    l1: float
+    l2: float
+    category_smoothing: float
+    features_per_node: int
+    batch_limit: int
+
+    nodes: Nodes
+    candidates: Candidates
+    category_sets: ByteMatrix
+    frontier: Indices
+    batch: Indices
+    node_count: int = 0
+    frontier_size: int = 0
+    batch_size: int = 0
+
+
+class Tree(Struct):
+    """A finished tree, in arrays with room for the largest."""
+
+    splits: Splits
+    gains: Floats
+    category_sets: Bytes
+    counts: Integers  # Of rows in each leaf.
+    values: Floats
+    split_count: int = 0
+    set_bytes: int = 0
+
+
+@helper
+def is_searchable(growth: Growth, depth: int, count: int) -> bool:
+    return depth < growth.max_depth and count >= 2 * growth.min_rows
+
+
+@helper
+def shrink(gradient: Vector, l1: float) -> Vector:
+    """A sum of gradients after the L1 penalty."""
+    return gradient - minimum(maximum(gradient, -l1), l1)
+
+
+@helper
+def separation(left: Vector, left_weight: Vector, right: Vector, right_weight: Vector) -> Vector:
+    """The part of a split's gain that comes from its sides' differing.
+
+    With G for a shrunk gradient and W for a hessian plus L2, the sides' sum of G²/W is
+    (separation + (G_left + G_right)²) / (W_left + W_right). This form loses no digits when the
+    node's mean is far from zero, and is exactly zero when its rows are all alike.
+    """
+    difference = left * right_weight - right * left_weight
+    return difference * difference / (left_weight * right_weight)
+
+
+@helper
+def beats(gain: float, feature: int, best_gain: float, best_feature: int) -> bool:
+    """Whether a split is better than the best so far. A tie goes to the first feature."""
+    return gain > best_gain * TIE or (gain * TIE > best_gain and feature < best_feature)

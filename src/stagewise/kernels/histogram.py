@@ -1,0 +1,256 @@
+"""Summing rows into histograms, where most of a fit's time goes.
+
+A chunk of a node's rows is first staged: its codes and gradients are gathered into short runs.
+Each tile then takes one pass over them, during which its cells stay in the first-level cache and
+the next chunk's rows are fetched from memory.
+"""
+
+import numpy as np
+
+from stagewise.kernels.codes import BLOCK_ROWS, Record, read_code
+from stagewise.kernels.fixed_point import (
+    CHUNK_ROWS,
+    excess,
+    from_narrow,
+    pack,
+    round_row,
+    to_narrow,
+)
+from stagewise.kernels.scan import finish_tile
+from stagewise.kernels.simd import (
+    full,
+    interleave,
+    lane_numbers,
+    load,
+    minimum,
+    store,
+    transpose_pairs,
+    where,
+)
+from stagewise.kernels.workspace import (
+    BIN_WORDS,
+    BLOCK_WORDS,
+    LANES,
+    Layout,
+    Workspace,
+    cell_of,
+    tile_of,
+)
+from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.spans import Bytes, Indices, Integers, prefetch, view
+
+# A thread's staging area, in words. Runs are an odd number of cache lines apart.
+RUN = CHUNK_ROWS + 72
+NARROW_TILE = 0
+STORED = NARROW_TILE + 256 * LANES
+VALUES = STORED + RUN
+ROWS = VALUES + 2 * RUN
+CODES = ROWS + RUN
+STAGING_WORDS = CODES + BLOCK_WORDS * RUN
+# Below this many rows, emptying a narrow tile costs more than its quicker additions save.
+NARROW_FROM_ROWS = 640
+GROUP = 8
+
+
+@kernel
+def lay_out_task(layout: Layout, row_block: int, _thread: int) -> None:
+    """Copy a block of rows' codes from their columns into their rows."""
+    codes, first = layout.codes, row_block * BLOCK_ROWS
+    for number in range(len(layout.blocks)):
+        block = layout.blocks[number]
+        step = 8 * block.stride
+        for tile_number in range(block.first_tile, block.stop_tile):
+            tile = layout.tiles[tile_number]
+            out = view(layout.row_words[block.start + first * block.stride + tile.word :], np.uint8)
+            for lane in range(tile.lanes):
+                feature = layout.features[tile_number][lane]
+                run, width = codes.data[codes.starts[feature] :], codes.widths[feature]
+                for byte in range(tile.width):
+                    for row in range(BLOCK_ROWS):
+                        code = read_code(run, width, first + row)
+                        out[row * step + lane * tile.width + byte] = code >> 8 * byte
+
+
+@kernel
+def _list_rows(work: Workspace, piece: int, start: int, out: Indices) -> int:
+    """List the rows of the chunk that begins `start` rows into a piece's node."""
+    node = work.jobs[work.pieces[piece].job].built
+    rows, ranges = work.rows[work.growth.nodes[node].depth & 1], work.ranges[node]
+    wanted, count = minimum(CHUNK_ROWS, work.pieces[piece].stop - start), 0
+    for stripe in range(0, len(ranges), 2):
+        size = ranges[stripe + 1] - ranges[stripe]
+        if start < size:
+            taken = minimum(size - start, wanted - count)
+            source, target = rows[ranges[stripe] + start :], out[count:]
+            for place in range(taken):
+                target[place] = source[place]
+            count += taken
+        start -= minimum(start, size)
+    return count
+
+
+@kernel
+def _stage(work: Workspace, block_number: int, count: int, narrow: bool, staging: Integers) -> None:
+    block, fixed, gradients = work.layout.blocks[block_number], work.fixed, work.gradients
+    row_words, stride, words = work.layout.row_words[block.start :], block.stride, block.words
+    rows, stored, codes = view(staging[ROWS:], np.int32), staging[STORED:], staging[CODES:]
+    for place in range(count):
+        prefetch(row_words, rows[place + 24] * stride)
+        prefetch(gradients, rows[place + 24])
+        row = rows[place]
+        stored[place] = gradients[row]
+        for word in range(BLOCK_WORDS):
+            if word < words:
+                codes[word * RUN + place] = row_words[row * stride + word]
+    values = staging[VALUES:]
+    for word in range(words):  # The last group is filled up with rows that add nothing to bin 0.
+        store(codes, word * RUN + count, full(GROUP, 0))
+    for place in range(0, count, GROUP):
+        gradient, hessian = round_row(load(stored, place, GROUP), fixed)
+        real = lane_numbers(GROUP) < count - place
+        if narrow:
+            store(values, place, where(real, to_narrow(gradient, excess(hessian), fixed), 0))
+        else:
+            packed = where(real, pack(excess(hessian), 1, fixed), 0)
+            store(values, 2 * place, interleave(where(real, gradient, 0), packed))
+
+
+@helper
+def _add_group(
+    cells: Integers, codes: Bytes, values: Integers, lanes: int, width: int, narrow: bool
+) -> None:
+    """The innermost loop. Its callers pass constants, for which LLVM makes special copies."""
+    for row in range(GROUP):
+        if narrow:
+            word = values[row]
+            for lane in range(LANES):
+                if lane < lanes:
+                    cells[codes[row * 8 + lane] * LANES + lane] += word
+        else:
+            pair = load(values, 2 * row, 2)
+            for lane in range(LANES):
+                if lane < lanes:
+                    if width == 1:
+                        code = codes[row * 8 + lane]
+                    else:
+                        code = view(codes, np.uint16)[(lane >> 2) * RUN * 4 + row * 4 + (lane & 3)]
+                    cell = code * BIN_WORDS + cell_of(lane)
+                    store(cells, cell, load(cells, cell, 2) + pair)
+
+
+@kernel
+def _add_rows(
+    work: Workspace,
+    tile_number: int,
+    cells: Integers,
+    count: int,
+    narrow: bool,
+    staging: Integers,
+    next_block: int,
+    upcoming: Indices,
+) -> None:
+    """One tile's pass over a staged chunk, fetching `upcoming` rows evenly along the way."""
+    tile, block, gradients = (
+        work.layout.tiles[tile_number],
+        work.layout.blocks[next_block],
+        work.gradients,
+    )
+    row_words, stride = work.layout.row_words[block.start :], block.stride
+    lanes, width, values = tile.lanes, tile.width, staging[VALUES:]
+    run = staging[CODES + tile.word * RUN :]
+    fetched, pace = 0, minimum(GROUP, (len(upcoming) * GROUP + count) // (count + 1))
+    for first in range(0, count, GROUP):
+        stop = minimum(fetched + pace, len(upcoming))
+        while fetched < stop:
+            prefetch(row_words, upcoming[fetched] * stride)
+            prefetch(gradients, upcoming[fetched])
+            fetched += 1
+        codes = view(run[first:], np.uint8)
+        if narrow and lanes == LANES:
+            _add_group(cells, codes, values[first:], LANES, 1, True)
+        elif narrow:
+            _add_group(cells, codes, values[first:], lanes, 1, True)
+        elif width == 2:
+            _add_group(cells, codes, values[2 * first :], lanes, 2, False)
+        elif lanes == LANES:
+            _add_group(cells, codes, values[2 * first :], LANES, 1, False)
+        else:
+            _add_group(cells, codes, values[2 * first :], lanes, 1, False)
+
+
+@kernel
+def _empty_narrow(work: Workspace, narrow: Integers, cells: Integers, adding: bool) -> None:
+    fixed = work.fixed
+    for code in range(len(cells) // BIN_WORDS):
+        gradient, packed = from_narrow(load(narrow, code * LANES, LANES), fixed)
+        store(narrow, code * LANES, full(LANES, 0))
+        even, odd = transpose_pairs(gradient, packed)
+        if adding:
+            even += load(cells, code * BIN_WORDS, LANES)
+            odd += load(cells, code * BIN_WORDS + LANES, LANES)
+        store(cells, code * BIN_WORDS, even)
+        store(cells, code * BIN_WORDS + LANES, odd)
+
+
+@helper
+def _cells_for(work: Workspace, piece: Record, tile_number: int) -> Integers:
+    cells = tile_of(work, work.jobs[piece.job].built, tile_number)
+    if piece.spare < 0:
+        return cells
+    return _spare_tile(work, piece.spare, piece.block, tile_number)[: len(cells)]
+
+
+@helper
+def _spare_tile(work: Workspace, spare: int, block: int, tile: int) -> Integers:
+    tiles = work.layout.tiles
+    start = tiles[tile].start - tiles[work.layout.blocks[block].first_tile].start
+    return work.spares[spare][start:]  # type: ignore[no-any-return]
+
+
+@kernel
+def build_task(work: Workspace, task: int, thread: int) -> None:
+    """Sum a task's pieces. A piece that is its job's only one is scanned while it is in cache."""
+    number, last = work.task_starts[task], work.task_starts[task + 1] - 1
+    if number > last:
+        return
+    staging, start = work.staging[thread], work.pieces[number].start
+    rows = view(staging[ROWS:], np.int32)
+    count = _list_rows(work, number, start, rows)
+    while number <= last:
+        piece = work.pieces[number]
+        block = work.layout.blocks[piece.block]
+        adding, closing = start > piece.start, start + count == piece.stop
+        is_bytes = work.layout.tiles[block.first_tile].width == 1
+        narrow = work.fixed.narrow_hessian_bits >= 0 and is_bytes and count >= NARROW_FROM_ROWS
+        _stage(work, piece.block, count, narrow, staging)
+        number += closing
+        start = work.pieces[minimum(number, last)].start if closing else start + count
+        next_count = _list_rows(work, number, start, rows) if number <= last else 0
+        next_block = work.pieces[minimum(number, last)].block
+        share = next_count // (block.stop_tile - block.first_tile)
+        for tile in range(block.first_tile, block.stop_tile):
+            cells = _cells_for(work, piece, tile)
+            upcoming = rows[(tile - block.first_tile) * share :][:share]
+            if narrow:
+                _add_rows(work, tile, staging, count, True, staging, next_block, upcoming)
+                _empty_narrow(work, staging, cells, adding)
+            else:
+                for word in range(0 if adding else len(cells)):
+                    cells[word] = 0
+                _add_rows(work, tile, cells, count, False, staging, next_block, upcoming)
+            if closing and piece.whole:
+                finish_tile(work, piece.job, tile, thread)
+        count = next_count
+
+
+@kernel
+def leftover_task(work: Workspace, task: int, thread: int) -> None:
+    """Add a tile's spares to it. Scan it too, unless the other shards' sums are still to come."""
+    leftover = work.leftovers[task]
+    cells = tile_of(work, work.jobs[leftover.job].built, leftover.tile)
+    for spare in range(leftover.first_spare, 0 if work.reduced else leftover.stop_spare):
+        part = _spare_tile(work, spare, leftover.block, leftover.tile)
+        for word in range(0, len(cells), LANES):
+            store(cells, word, load(cells, word, LANES) + load(part, word, LANES))
+    if work.reduced or not work.reduce:
+        finish_tile(work, leftover.job, leftover.tile, thread)

@@ -1,0 +1,73 @@
+"""Keeping each node's rows together, stripe by stripe."""
+
+from stagewise.kernels.codes import above, code_mask, member, read_code
+from stagewise.kernels.maths import draw
+from stagewise.kernels.workspace import Workspace
+from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.spans import Bytes, Indices
+
+EVERY_ROW = 2**63 - 1
+
+
+@kernel
+def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
+    """List the root's rows. A row left out loses its gradient, so that it moves no leaf."""
+    start, stop = work.stripe_starts[stripe], work.stripe_starts[stripe + 1]
+    rows, gradients, end = work.rows[0], work.gradients, start
+    key, limit, first_row = work.sample_key, work.sample_limit, work.first_row
+    if limit == EVERY_ROW:
+        for row in range(start, stop):
+            rows[row] = row
+        end = stop
+    else:
+        for row in range(start, stop):
+            chosen = int(draw(key, first_row + row) <= limit)
+            rows[end] = row
+            gradients[row] &= -chosen
+            end += chosen
+    work.ranges[0][2 * stripe], work.ranges[0][2 * stripe + 1] = start, end
+
+
+@helper
+def _divide(
+    source: Indices,
+    target: Indices,
+    run: Bytes,
+    width: int,
+    last_left: int,
+    missing_right: int,
+    members: Bytes,
+) -> int:
+    """Fill `target` with left rows from the front and right rows from the back."""
+    left, last = 0, len(source) - 1
+    for place in range(len(source)):
+        row = source[place]
+        code = run[row] if width == 1 else read_code(run, 2, row)
+        if len(members):
+            goes_right = member(code, members)
+        else:
+            goes_right = above(code, last_left, missing_right, code_mask(width))
+        target[left] = target[last - place + left] = row
+        left += not goes_right
+    return left
+
+
+@kernel
+def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
+    growth, codes = work.growth, work.layout.codes
+    for place in range(growth.batch_size):
+        number = growth.batch[place]
+        node, split = growth.nodes[number], growth.candidates[number]
+        start, stop = work.ranges[number][2 * stripe], work.ranges[number][2 * stripe + 1]
+        source, target = (
+            work.rows[node.depth & 1][start:stop],
+            work.rows[~node.depth & 1][start:stop],
+        )
+        run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
+        members = growth.category_sets[number][: split.set_bytes]
+        if width == 1 and not len(members):  # The common case, in a loop of its own.
+            count = _divide(source, target, run, 1, split.bin, split.missing_right, members[:0])
+        else:
+            count = _divide(source, target, run, width, split.bin, split.missing_right, members)
+        left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
+        left[0], left[1], right[0], right[1] = start, start + count, start + count, stop

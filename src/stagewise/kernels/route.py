@@ -1,0 +1,120 @@
+"""Finding the leaf of each row in a block, for training and prediction alike."""
+
+import numpy as np
+
+from stagewise.kernels.codes import (
+    BLOCK_ROWS,
+    Codes,
+    Record,
+    Splits,
+    above,
+    code_mask,
+    member,
+    read_code,
+)
+from stagewise.kernels.simd import Vector, convert, full, lane_numbers, load, look_up, store, where
+from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.spans import Bytes, Floats, Indices, view
+
+# `find_leaves` needs room for a block's leaves and as much again.
+LEAF_SCRATCH = 2 * BLOCK_ROWS
+
+
+@helper
+def _members(codes: Vector, category_set: Bytes) -> Vector:
+    byte = (codes >> 3) & 15
+    low, high = look_up(load(category_set, 0, 16), byte), look_up(load(category_set, 16, 16), byte)
+    bits = convert(1 << (lane_numbers(16) & 7), np.uint8)
+    return (where(codes > 127, high, low) & look_up(bits, codes & 7)) > 0
+
+
+@kernel
+def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: Indices) -> None:
+    """Apply each split in turn to all of the block's rows, whose leaves stay in registers."""
+    data, starts, widths = codes.data, codes.starts, codes.widths
+    current = full(BLOCK_ROWS, np.uint8(0))
+    for number in range(len(splits)):
+        split = splits[number]
+        run = data[starts[split.feature] :]
+        here = current == split.leaf
+        if widths[split.feature] == 1 and split.set_start < 0:
+            right = above(load(run, first_row, BLOCK_ROWS), split.bin, split.missing_right, 255)
+            current = where(here & right, np.uint8(number + 1), current)
+        elif widths[split.feature] == 1:
+            right = _members(load(run, first_row, BLOCK_ROWS), sets[split.set_start :])
+            current = where(here & right, np.uint8(number + 1), current)
+        else:
+            sides = view(leaves, np.uint8)
+            _wide_sides(view(run, np.uint16)[first_row:], split, sets, sides)
+            current = where(here & (load(sides, 0, BLOCK_ROWS) > 0), np.uint8(number + 1), current)
+    store(leaves, 0, convert(current, np.int32))
+
+
+@helper
+def _wide_sides(run: Vector, split: Record, sets: Bytes, sides: Bytes) -> None:
+    if split.set_start >= 0:
+        for row in range(BLOCK_ROWS):
+            sides[row] = member(run[row], sets[split.set_start :])
+    else:
+        for row in range(0, BLOCK_ROWS, 32):
+            right = above(load(run, row, 32), split.bin, split.missing_right, 65535)
+            store(sides, row, where(right, full(32, np.uint8(1)), 0))
+
+
+@kernel
+def _walk(
+    codes: Codes, splits: Splits, sets: Bytes, first_row: int, count: int, leaves: Indices
+) -> None:
+    """Take each row down its own path, a level at a time so that the rows' loads overlap."""
+    data, starts, widths = codes.data, codes.starts, codes.widths
+    waiting = leaves[BLOCK_ROWS:]
+    for row in range(BLOCK_ROWS):
+        leaves[row], waiting[row] = 0, row
+    while count:
+        still_waiting = 0
+        for place in range(count):
+            row = waiting[place]
+            split = splits[leaves[row]]
+            width = widths[split.feature]
+            code = read_code(data[starts[split.feature] :], width, first_row + row)
+            if split.set_start < 0:
+                right = above(code, split.bin, split.missing_right, code_mask(width))
+            else:
+                right = member(code, sets[split.set_start :])
+            child = where(right, split.right, split.left)
+            leaves[row] = where(child < 0, -1 - child, child)
+            waiting[still_waiting] = row
+            still_waiting += child >= 0
+        count = still_waiting
+
+
+@helper
+def find_leaves(
+    codes: Codes, splits: Splits, sets: Bytes, first_row: int, count: int, leaves: Indices
+) -> None:
+    """The leaves of `count` rows from `first_row` on. The rest of the block gets some leaf too."""
+    if len(splits) < 256 and len(splits) <= 4 * count:
+        _sweep(codes, splits, sets, first_row, leaves)
+    else:
+        _walk(codes, splits, sets, first_row, count, leaves)
+
+
+@helper
+def add_leaf_values(values: Floats, leaves: Indices, scores: Floats, count: int) -> None:
+    for row in range(count):
+        scores[row] += values[leaves[row]]
+
+
+@kernel
+def link_splits(splits: Splits, holders: Indices) -> None:
+    """Derive one tree's `left` and `right` from the order of its splits. `holders` is scratch."""
+    for number in range(len(splits)):
+        split = splits[number]
+        if number:
+            parent = splits[holders[split.leaf]]
+            if parent.left == -1 - split.leaf:
+                parent.left = number
+            else:
+                parent.right = number
+        split.left, split.right = -1 - split.leaf, -2 - number
+        holders[split.leaf] = holders[number + 1] = number

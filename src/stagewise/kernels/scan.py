@@ -1,0 +1,156 @@
+"""Finding the best split in a tile of a node's histogram."""
+
+import numpy as np
+
+from stagewise.kernels.categories import sort_categories, write_category_set
+from stagewise.kernels.codes import Record
+from stagewise.kernels.fixed_point import unpack
+from stagewise.kernels.growth import TIE, beats, separation, shrink
+from stagewise.kernels.maths import as_float
+from stagewise.kernels.simd import full, load, maximum, minimum, store, transpose_pairs, where
+from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, tile_of
+from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.spans import Integers, view
+
+# A thread's sorting area starts with a scan's results: each lane's gain, then each lane's bin.
+RESULT_WORDS = 2 * LANES
+HALF = LANES // 2
+
+
+def sorting_words(category_height: int) -> int:
+    """The results, a tile of categories in order, and two lists of keys for each lane."""
+    return RESULT_WORDS + (category_height + 1) * (BIN_WORDS + 2 * LANES)
+
+
+@kernel
+def _scan(
+    work: Workspace,
+    cells: Integers,
+    lanes: int,
+    gradient: int,
+    packed: int,
+    first: int,
+    out: Integers,
+) -> None:
+    """Each lane's best threshold, given the node's sums. The left side starts at bin `first`."""
+    growth, fixed = work.growth, work.fixed
+    gradient_scale, bits = fixed.gradient_scale * fixed.stored_scale, fixed.count_bits
+    l1, l2 = growth.l1 * gradient_scale, growth.l2 * fixed.hessian_scale
+    hessian, count = unpack(packed, bits)
+    total, weights = float(gradient), hessian + 2 * l2
+    least_weight = growth.min_hessian * fixed.hessian_scale + l2
+    too_few, too_many = growth.min_rows - 1, count - growth.min_rows + 1
+    shrunk = shrink(total, l1)
+    # What is left of the gain when the sides do not differ: 0, unless there are penalties.
+    penalty = shrunk * shrunk / weights - shrunk * shrunk / maximum(hessian + l2, 1.0)
+    to_gain = fixed.hessian_scale / gradient_scale
+    for half in range(0, lanes, HALF):  # Four lanes at a time leave AVX2 enough registers.
+        left_gradient = left_packed = best_bin = full(HALF, 0)
+        best = to_beat = full(HALF, 0.0)
+        for code in range(first, len(cells) // BIN_WORDS):
+            start = code * BIN_WORDS + half
+            more, more_packed = transpose_pairs(
+                load(cells, start, HALF), load(cells, start + LANES, HALF)
+            )
+            left_gradient += more
+            left_packed += more_packed
+            left_hessian, left_count = unpack(left_packed, bits)
+            left, left_weight = as_float(left_gradient), as_float(left_hessian) + l2
+            right, right_weight = total - left, weights - left_weight
+            if l1:
+                left, right = shrink(left, l1), shrink(right, l1)
+                score = separation(left, left_weight, right, right_weight)
+                score += (left + right) * (left + right) - shrunk * shrunk
+            else:
+                score = separation(left, left_weight, right, right_weight)
+            allowed = (left_count > too_few) & (left_count < too_many)
+            score = where(
+                allowed & (minimum(left_weight, right_weight) >= least_weight), score, 0.0
+            )
+            best_bin = where(score > to_beat, code, best_bin)
+            best, to_beat = maximum(best, score), maximum(to_beat, score * TIE)
+        gain = (best / weights + penalty) / gradient_scale * to_gain
+        store(view(out, np.float64), half, where(best > 0.0, gain, 0.0))
+        store(out, LANES + half, best_bin)
+
+
+@helper
+def _sum_lane(cells: Integers, lane: int, first: int, last: int) -> tuple[int, int]:
+    gradient = packed = 0
+    for code in range(first, last + 1):
+        gradient += cells[code * BIN_WORDS + cell_of(lane)]
+        packed += cells[code * BIN_WORDS + cell_of(lane) + 1]
+    return gradient, packed
+
+
+@helper
+def _set_sides(best: Record, left: tuple[int, int], gradient: int, packed: int, bits: int) -> None:
+    best.left_gradient, best.right_gradient = left[0], gradient - left[0]
+    best.left_hessian, best.left_count = unpack(left[1], bits)
+    best.right_hessian, best.right_count = unpack(packed - left[1], bits)
+
+
+@kernel
+def _take_best(work: Workspace, place: int, tile: int, lanes: int, results: Integers) -> int:
+    """Note the best of `lanes` (a bit each) if it beats what was found, and return it or -1."""
+    best, features, winner = work.found[place], work.layout.features[tile], -1
+    for lane in range(LANES):
+        gain, code = view(results, np.float64)[lane], results[LANES + lane]
+        rank, best_rank = (features[lane] << 17) + code, (best.feature << 17) + best.bin
+        if lanes >> lane & 1 and gain > 0 and beats(gain, rank, best.gain, best_rank):
+            best.gain, best.feature, best.bin, winner = gain, features[lane], code, lane
+    return winner
+
+
+@kernel
+def _search_tile(
+    work: Workspace, node_number: int, side: int, tile_number: int, thread: int
+) -> None:
+    layout, node, bits = work.layout, work.growth.nodes[node_number], work.fixed.count_bits
+    tile, cells = layout.tiles[tile_number], tile_of(work, node_number, tile_number)
+    gradient, packed = node.gradient, (node.hessian << bits) + node.count
+    if node_number == 0:
+        gradient, packed = _sum_lane(cells, 0, 0, tile.height - 1)
+    place, results = side * len(layout.tiles) + tile_number, work.sorting[thread]
+    best = work.found[place]
+    best.gain = best.set_bytes = 0
+    _set_sides(best, (0, 0), gradient, packed, bits)
+    allowed = gaps = 0
+    for lane in range(tile.lanes):
+        allowed |= work.allowed[side][layout.features[tile_number][lane]] << lane
+        gaps |= (cells[cell_of(lane) + 1] != 0) << lane
+    # Missing values are bin 0. They go right when the left side starts at bin 1, and go left when
+    # it starts at 0, which is another split only where there are any.
+    for first in range(1, -1, -1):
+        lanes = allowed & ~tile.categorical & (-1 if first else gaps)
+        if not lanes:
+            continue
+        _scan(work, cells, tile.lanes, gradient, packed, first, results)
+        for lane in range(LANES):  # Missing values alone on the left were tried on the right.
+            lanes &= ~((results[LANES + lane] == 0) << lane)
+        lane = _take_best(work, place, tile_number, lanes, results)
+        if lane >= 0:
+            _set_sides(best, _sum_lane(cells, lane, first, best.bin), gradient, packed, bits)
+            best.missing_right = first if gaps >> lane & 1 else best.right_count > best.left_count
+    lanes = allowed & tile.categorical
+    if lanes:
+        area = results[RESULT_WORDS:]
+        ordered = area[: BIN_WORDS * sort_categories(work, cells, lanes, gradient, packed, area)]
+        _scan(work, ordered, tile.lanes, gradient, packed, 0, results)
+        lane = _take_best(work, place, tile_number, lanes, results)
+        if lane >= 0:
+            _set_sides(best, _sum_lane(ordered, lane, 0, best.bin), gradient, packed, bits)
+            write_category_set(work, place, cells, lane, area)
+
+
+@kernel
+def finish_tile(work: Workspace, job_number: int, tile: int, thread: int) -> None:
+    """Search a tile that has been summed, then derive its sibling's and search that."""
+    job, nodes = work.jobs[job_number], work.growth.nodes
+    if nodes[job.built].searchable:
+        _search_tile(work, job.built, 2 * job_number, tile, thread)
+    if job.derived >= 0:
+        smaller, parent = tile_of(work, job.built, tile), tile_of(work, job.derived, tile)
+        for word in range(0, len(parent), LANES):
+            store(parent, word, load(parent, word, LANES) - load(smaller, word, LANES))
+        _search_tile(work, job.derived, 2 * job_number + 1, tile, thread)

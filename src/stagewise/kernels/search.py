@@ -1,0 +1,190 @@
+"""The CPU's answer to a batch: partition the rows, plan the histograms, and pick the splits."""
+
+from stagewise.kernels.growth import beats, is_searchable
+from stagewise.kernels.histogram import build_task, leftover_task
+from stagewise.kernels.maths import draw
+from stagewise.kernels.partition import partition_task, sample_task
+from stagewise.kernels.simd import maximum, minimum
+from stagewise.kernels.workspace import Workspace
+from stagewise.runtime.jit import call, helper, kernel
+from stagewise.runtime.team import spread
+
+# Costs, in the time that it takes to add one row to one cell.
+ROW_COST = 6  # To stage a row.
+CELL_COST = 12  # To clear, subtract and scan a cell.
+SMALLEST_TASK = 24_000
+LARGE_TASK = 1_500_000
+TASKS_PER_THREAD = 4
+PARTITION_ROWS_PER_THREAD = 1500
+
+
+@helper
+def _rows_of(work: Workspace, node: int) -> int:
+    ranges, count = work.ranges[node], 0
+    for stripe in range(0, len(ranges), 2):
+        count += ranges[stripe + 1] - ranges[stripe]
+    return count
+
+
+@kernel
+def _free_slot(work: Workspace) -> int:
+    """The first slot that no node needs, or else that of the waiting node with the least gain."""
+    growth, cheapest, least_gain = work.growth, -1, 0.0
+    first_new = growth.nodes[growth.batch[0]].left if growth.batch_size else 0
+    for slot in range(len(work.owner_of)):
+        owner = work.owner_of[slot]
+        if owner < 0:
+            return slot
+        if owner < first_new and growth.nodes[owner].left == 0:
+            gain = growth.candidates[owner].gain
+            if cheapest < 0 or gain < least_gain:
+                cheapest, least_gain = slot, gain
+    work.slot_of[work.owner_of[cheapest]] = -1
+    return cheapest
+
+
+@kernel
+def _allow_features(work: Workspace, node: int, side: int) -> None:
+    """Draw exactly `features_per_node` features, each set as likely as any other."""
+    varying, allowed, key = work.layout.varying, work.allowed[side], work.growth.nodes[node].key
+    wanted = work.growth.features_per_node
+    for place in range(len(varying) if wanted < len(varying) else 0):
+        chosen = ((draw(key, place) >> 32) * (len(varying) - place)) >> 31 < wanted
+        allowed[varying[place]] = chosen
+        wanted -= chosen
+
+
+@kernel
+def _add_job(work: Workspace, built: int, derived: int) -> None:
+    job, slot = work.jobs[work.job_count], _free_slot(work)
+    work.slot_of[built], work.owner_of[slot] = slot, built
+    job.built, job.derived, job.rows = built, derived, _rows_of(work, built)
+    _allow_features(work, built, 2 * work.job_count)
+    if derived >= 0:
+        _allow_features(work, derived, 2 * work.job_count + 1)
+    work.job_count += 1
+
+
+@helper
+def _plan_jobs(work: Workspace) -> None:
+    """Sum the smaller child and subtract it from its parent, or both if the parent's is gone."""
+    growth = work.growth
+    for place in range(growth.batch_size):
+        parent = growth.batch[place]
+        left, slot = growth.nodes[parent].left, work.slot_of[parent]
+        right_is_smaller = growth.nodes[left + 1].count < growth.nodes[left].count
+        smaller, larger = left + right_is_smaller, left + 1 - right_is_smaller
+        if slot >= 0:
+            work.slot_of[larger], work.owner_of[slot] = slot, larger
+            _add_job(work, smaller, larger)
+        else:
+            _add_job(work, smaller, -1)
+            _add_job(work, larger, -1)
+
+
+@kernel
+def _plan_pieces(work: Workspace) -> int:
+    """Cut the jobs' blocks, laid end to end, into tasks of equal cost. Returns how many."""
+    blocks, threads, total = work.layout.blocks, len(work.staging), 0
+    for unit in range(work.job_count * len(blocks)):
+        block = blocks[unit % len(blocks)]
+        total += (
+            work.jobs[unit // len(blocks)].rows * (block.lanes + ROW_COST) + block.cells * CELL_COST
+        )
+    rounds = maximum(1, minimum(TASKS_PER_THREAD, total // (threads * LARGE_TASK)))
+    tasks = 1 if threads == 1 else maximum(1, minimum(threads * rounds, total // SMALLEST_TASK))
+    task = pieces = spares = spent = work.leftover_count = 0
+    for unit in range(work.job_count * len(blocks)):
+        job, number = unit // len(blocks), unit % len(blocks)
+        rows, row_cost = work.jobs[job].rows, blocks[number].lanes + ROW_COST
+        finishing = blocks[number].cells * CELL_COST
+        start, first_spare = 0, spares
+        while True:
+            # A cut near either end of a block's rows would cost more than it evens out.
+            room = total // tasks * (task + 1) - spent if task < tasks - 1 else total
+            stop = (room - finishing // 2) // row_cost
+            if (
+                stop * row_cost < start * row_cost + finishing // 2
+                and start == 0
+                and room < (rows * row_cost + finishing) // 2
+            ):
+                task += 1
+                work.task_starts[task] = pieces
+                continue
+            stop = maximum(stop, start + 1)
+            stop = rows if (rows - stop) * row_cost < finishing // 2 else stop
+            piece = work.pieces[pieces]
+            piece.job, piece.block, piece.start, piece.stop = job, number, start, stop
+            piece.spare = spares if start else -1
+            piece.whole = start == 0 and stop == rows and not work.reduce
+            pieces, spares, start = pieces + 1, spares + (start > 0), stop
+            if stop == rows:
+                break
+            task += 1
+            work.task_starts[task] = pieces
+        if not piece.whole:
+            _leave_over(work, job, number, first_spare, spares)
+        spent += rows * row_cost + finishing
+    work.task_starts[task + 1] = pieces
+    return task + 1
+
+
+@helper
+def _leave_over(work: Workspace, job: int, block: int, first_spare: int, stop_spare: int) -> None:
+    for tile in range(work.layout.blocks[block].first_tile, work.layout.blocks[block].stop_tile):
+        leftover = work.leftovers[work.leftover_count]
+        leftover.job, leftover.block, leftover.tile = job, block, tile
+        leftover.first_spare, leftover.stop_spare = first_spare, stop_spare
+        work.leftover_count += 1
+
+
+@kernel
+def _pick(work: Workspace, number: int, side: int) -> None:
+    """Report a node's best split, and free its slot unless its children will need it."""
+    growth, tiles = work.growth, len(work.layout.tiles)
+    node, useful = growth.nodes[number], False
+    if node.searchable:
+        winner = side * tiles
+        for place in range(side * tiles + 1, side * tiles + tiles):
+            found, best = work.found[place], work.found[winner]
+            if found.gain > 0 and beats(found.gain, found.feature, best.gain, best.feature):
+                winner = place
+        best = work.found[winner]
+        growth.candidates[number] = best
+        for byte in range(best.set_bytes):
+            growth.category_sets[number][byte] = work.found_sets[winner][byte]
+        larger = maximum(best.left_count, best.right_count)
+        useful = best.gain > growth.min_gain and is_searchable(growth, node.depth + 1, larger)
+    if not useful:
+        work.owner_of[work.slot_of[number]] = -1
+
+
+@kernel
+def search(work: Workspace) -> None:
+    growth, board, threads, stripes = (
+        work.growth,
+        work.board,
+        len(work.staging),
+        len(work.stripe_starts) - 1,
+    )
+    work.job_count = work.reduced = rows = 0
+    if growth.batch_size == 0:
+        for slot in range(len(work.owner_of)):
+            work.owner_of[slot] = -1
+        spread(board, sample_task, work, stripes, threads)
+        _add_job(work, 0, -1)
+    else:
+        for place in range(growth.batch_size):
+            rows += _rows_of(work, growth.batch[place])
+        spread(board, partition_task, work, stripes, rows // PARTITION_ROWS_PER_THREAD)
+        _plan_jobs(work)
+    spread(board, build_task, work, _plan_pieces(work), threads)
+    spread(board, leftover_task, work, work.leftover_count, threads)
+    if work.reduce:
+        call(work.reduce)
+        work.reduced = True
+        spread(board, leftover_task, work, work.leftover_count, threads)
+    for number in range(work.job_count):
+        _pick(work, work.jobs[number].built, 2 * number)
+        if work.jobs[number].derived >= 0:
+            _pick(work, work.jobs[number].derived, 2 * number + 1)

@@ -1,0 +1,272 @@
+"""Vectors for kernels, as portable LLVM instructions that serve AVX2, AVX-512 and NEON alike.
+
+Lanes take Python's operators, and a number beside them stands for itself in every lane. `where`,
+`maximum`, `minimum`, `bitcast` and `multiply_add` also take numbers, and NumPy arrays outside a
+kernel, so one formula can serve all three.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_cast, models, register_model
+
+from stagewise.runtime.lowering import define, primitive
+from stagewise.runtime.spans import locate
+
+Vector = Any
+_INDEX = ir.IntType(32)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """The compiled type of `count` numbers that are worked on together."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(order))(order))
+
+
+@lower_cast(types.Number, Lanes)  # type: ignore[untyped-decorator]
+@lower_cast(types.Boolean, Lanes)  # type: ignore[untyped-decorator]
+def _broadcast(context: Any, builder: Any, kind: Any, lanes: Lanes, value: Any) -> Any:
+    empty = context.get_value_type(lanes)(None)
+    value = context.cast(builder, value, kind, lanes.dtype)
+    first = builder.insert_element(empty, value, _INDEX(0))
+    return _shuffle(builder, first, empty, [0] * lanes.count)
+
+
+def _common(*kinds: Any) -> Any:
+    """The type that operands are brought to: that of the first lanes, or else of the numbers."""
+    floating = any(isinstance(kind, types.Float) for kind in kinds)
+    number = types.float64 if floating else types.int64
+    return next((kind for kind in kinds if isinstance(kind, Lanes)), number)
+
+
+def _like(kind: Any, dtype: Any) -> Any:
+    return Lanes(dtype, kind.count) if isinstance(kind, Lanes) else dtype
+
+
+def _element(kind: Any) -> Any:
+    return kind.dtype if isinstance(kind, Lanes) else kind
+
+
+def _compare(builder: Any, kind: Any, symbol: str, first: Any, second: Any) -> Any:
+    if isinstance(_element(kind), types.Float):
+        return builder.fcmp_ordered(symbol, first, second)
+    compare = builder.icmp_signed if _element(kind).signed else builder.icmp_unsigned
+    return compare(symbol, first, second)
+
+
+def _define_operator(functions: list[Any], integer: str, floating: str = "") -> None:
+    comparing = not integer[0].isalpha()
+
+    def typer(first: Any, second: Any) -> Any:
+        lanes = _common(first, second)
+        if not isinstance(lanes, Lanes):
+            return None
+        return (_like(lanes, types.boolean) if comparing else lanes)(lanes, lanes)
+
+    def emit(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = signature.args[0]
+        if comparing:
+            return _compare(builder, lanes, integer, *values)
+        name = floating if isinstance(lanes.dtype, types.Float) else integer
+        return getattr(builder, "lshr" if name == "ashr" and not lanes.dtype.signed else name)(
+            *values
+        )
+
+    for function in functions:
+        define(function, typer, Lanes, Lanes)(emit)
+
+
+_define_operator([operator.add, operator.iadd], "add", "fadd")
+_define_operator([operator.sub, operator.isub], "sub", "fsub")
+_define_operator([operator.mul, operator.imul], "mul", "fmul")
+_define_operator([operator.truediv], "sdiv", "fdiv")
+_define_operator([operator.and_], "and_")
+_define_operator([operator.or_], "or_")
+_define_operator([operator.xor], "xor")
+_define_operator([operator.lshift], "shl")
+_define_operator([operator.rshift], "ashr")
+_define_operator([operator.lt], "<")
+_define_operator([operator.le], "<=")
+_define_operator([operator.gt], ">")
+_define_operator([operator.ge], ">=")
+_define_operator([operator.eq], "==")
+
+
+def _type_lane(lanes: Any, _index: Any) -> Any:
+    return lanes.dtype(lanes, types.int64) if isinstance(lanes, Lanes) else None
+
+
+@define(operator.getitem, _type_lane, Lanes, types.Integer)
+def _lane(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    return builder.extract_element(*values)
+
+
+def where(condition: Vector, chosen: Vector, otherwise: Vector) -> Vector:
+    """`chosen` where the condition holds. Never a branch, so never mispredicted."""
+    return np.where(condition, chosen, otherwise)
+
+
+def _type_where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    kind = _like(condition, _element(_common(chosen, otherwise)))
+    return kind(_like(condition, types.boolean), kind, kind)
+
+
+@define(where, _type_where)
+def _where(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    result = builder.select(*values)
+    result.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return result
+
+
+def _type_alike(*kinds: Any) -> Any:
+    return _common(*kinds)(*[_common(*kinds)] * len(kinds))
+
+
+def maximum(first: Vector, second: Vector) -> Vector:
+    return np.maximum(first, second)
+
+
+@define(maximum, _type_alike)
+def _maximum(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.select(_compare(builder, signature.return_type, ">", *values), *values)
+
+
+def minimum(first: Vector, second: Vector) -> Vector:
+    return np.minimum(first, second)
+
+
+@define(minimum, _type_alike)
+def _minimum(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.select(_compare(builder, signature.return_type, "<", *values), *values)
+
+
+def multiply_add(first: Vector, second: Vector, addend: Vector) -> Vector:
+    return first * second + addend
+
+
+@define(multiply_add, _type_alike)
+def _multiply_add(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, result = values[0].type, signature.return_type
+    name = f"llvm.fmuladd.v{result.count}f64" if isinstance(result, Lanes) else "llvm.fmuladd.f64"
+    function = ir.FunctionType(kind, [kind] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, function, name), values)
+
+
+def bitcast(value: Vector, dtype: Any) -> Vector:
+    """The same bits as numbers of another type of the same width."""
+    return value.view(dtype)
+
+
+def _type_as(value: Any, kind: Any) -> Any:
+    return _like(value, kind.instance_type)(types.unliteral(value), kind)
+
+
+@define(bitcast, _type_as)
+def _bitcast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.bitcast(values[0], context.get_value_type(signature.return_type))
+
+
+@primitive(_type_as)
+def convert(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`convert(lanes, dtype)`: widen or narrow, from floats to floats or integers to integers."""
+    source, target = signature.args[0].dtype, signature.return_type.dtype
+    names = ("fptrunc", "fpext") if isinstance(source, types.Float) else ("trunc", "zext")
+    instruction = getattr(builder, names[target.bitwidth > source.bitwidth])
+    return instruction(values[0], context.get_value_type(signature.return_type))
+
+
+@primitive(lambda count, value: Lanes(types.unliteral(value), count.literal_value)(count, value))
+def full(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`full(count, value)`: the value in each of `count` lanes."""
+    return context.cast(builder, values[1], signature.args[1], signature.return_type)
+
+
+@primitive(lambda count: Lanes(types.int64, count.literal_value)(count))
+def lane_numbers(context: Any, _builder: Any, signature: Any, _values: Any) -> Any:
+    """`lane_numbers(count)`: 0, 1, 2 and so on."""
+    return context.get_value_type(signature.return_type)(list(range(signature.return_type.count)))
+
+
+def _type_load(span: Any, _index: Any, count: Any) -> Any:
+    return Lanes(span.dtype, count.literal_value)(span, types.int64, count)
+
+
+@primitive(_type_load)
+def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`load(span, index, count)`: `count` items from `index` on."""
+    lanes = signature.return_type
+    address = locate(context, builder, signature.args[0], values[0], values[1], lanes.count)
+    pointer = builder.bitcast(address, context.get_value_type(lanes).as_pointer())
+    return builder.load(pointer, align=1)
+
+
+@primitive(lambda span, _index, lanes: types.none(span, types.int64, _like(lanes, span.dtype)))
+def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`store(span, index, lanes)`: write the lanes from `index` on."""
+    count = signature.args[2].count
+    address = locate(context, builder, signature.args[0], values[0], values[1], count)
+    builder.store(values[2], builder.bitcast(address, values[2].type.as_pointer()), align=1)
+    return context.get_dummy_value()
+
+
+@primitive(lambda first, second: Lanes(first.dtype, 2 * first.count)(first, second))
+def interleave(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`interleave(a, b)`: a0, b0, a1, b1 and so on."""
+    count = signature.args[0].count
+    order = [lane + side for lane in range(count) for side in (0, count)]
+    return _shuffle(builder, values[0], values[1], order)
+
+
+@primitive(lambda first, second: types.UniTuple(first, 2)(first, second))
+def transpose_pairs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`transpose_pairs(a, b)`: (a0, b0, a2, b2, ...) and (a1, b1, a3, b3, ...).
+
+    It undoes itself, and is the cheapest shuffle: no number leaves its 16 bytes of a register.
+    """
+    count = signature.args[0].count
+    evens = [lane + side for lane in range(0, count, 2) for side in (0, count)]
+    halves = [_shuffle(builder, *values, [lane + odd for lane in evens]) for odd in (0, 1)]  # type: ignore[call-arg]
+    return context.make_tuple(builder, signature.return_type, halves)
+
+
+@primitive(lambda table, indices: indices(table, indices))
+def look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`look_up(table, indices)`: for each byte below 16, that entry of a table of 16 bytes."""
+    table, indices = values
+    count = signature.return_type.count
+    features = context.codegen().magic_tuple()[2].split(",")
+    if "+avx2" not in features:
+        result = indices
+        for lane in map(_INDEX, range(count)):
+            entry = builder.extract_element(table, builder.extract_element(indices, lane))
+            result = builder.insert_element(result, entry, lane)
+        return result
+    # LLVM has no portable byte shuffle, and takes long to recognise one in the code above.
+    table = _shuffle(builder, table, table, list(range(32)))
+    kind = ir.FunctionType(table.type, [table.type] * 2)
+    shuffle = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.pshuf.b")
+    groups = (list(range(start, start + 32)) for start in range(0, count, 32))
+    parts = [builder.call(shuffle, [table, _shuffle(builder, indices, indices, g)]) for g in groups]
+    while len(parts) > 1:
+        order = list(range(2 * parts[0].type.count))
+        parts = [
+            _shuffle(builder, a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)
+        ]
+    return parts[0]

@@ -1,0 +1,1 @@
+"""A fitted model. It predicts, saves and loads without the training code."""

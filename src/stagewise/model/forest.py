@@ -1,0 +1,45 @@
+"""A model's trees, in flat arrays, over its features' own values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.runtime.spans import Bytes, Floats, Indices, Integers
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Split k of a tree divides a leaf: its left part keeps the number, its right part is leaf k + 1.
+
+    So a tree has one more leaf than splits, and no list of splits can form a cycle.
+    """
+
+    split_counts: Indices  # For each tree.
+    # For each split.
+    features: Indices
+    divided_leaves: Indices
+    thresholds: Floats  # A value at most this goes left.
+    missing_right: Bytes
+    set_sizes: Indices  # Bytes of `category_sets`, or 0 for a split by threshold.
+    gains: Floats
+    category_sets: Bytes  # A bit for each category code, set if it goes right.
+    # For each leaf.
+    values: Floats  # After the learning rate.
+    counts: Integers
+
+    @cached_property
+    def starts(self) -> Integers:
+        """Where each tree's splits start, and the last tree's end."""
+        return np.concatenate([[0], np.cumsum(self.split_counts, dtype=np.int64)])
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def join(cls, forests: Sequence[Self]) -> Self:
+        parts = [forest.arrays() for forest in forests]
+        return cls(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})

@@ -1,0 +1,102 @@
+"""A forest made ready for the scoring kernel."""
+
+import numpy as np
+
+from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, empty_codes, padded
+from stagewise.kernels.predict import Scoring, Trees, link_trees, score_task
+from stagewise.kernels.route import LEAF_SCRATCH
+from stagewise.model.forest import Forest
+from stagewise.runtime.cores import thread_count
+from stagewise.runtime.spans import FloatMatrix, IndexMatrix, Indices, Integers, aligned_zeros
+from stagewise.runtime.team import Team
+from stagewise.tables.binning import Binning, make_encoder
+from stagewise.tables.features import Features
+
+# Work is counted in rows times splits. A thread takes as long to start as this much takes to do.
+WORK_PER_THREAD = 10_000_000
+WORK_PER_FEATURE = 100
+WORK_PER_TREE = 30
+WORK_BETWEEN_INTERRUPTS = 10**10
+_NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
+
+
+class Predictor:
+    """Bins rows by the thresholds that the trees use, so that each split compares small integers."""
+
+    def __init__(self, forest: Forest, category_counts: Integers) -> None:
+        self.used, features = np.unique(forest.features, return_inverse=True)
+        self.binning, bins = _bin_thresholds(forest, features, category_counts[self.used])
+        self.keys = self.binning.keys()
+        splits = np.zeros(len(features), SPLIT)
+        splits["feature"], splits["bin"], splits["leaf"] = features, bins, forest.divided_leaves
+        splits["missing_right"] = forest.missing_right
+        ends = np.cumsum(forest.set_sizes)
+        splits["set_start"] = np.where(forest.set_sizes > 0, ends - forest.set_sizes, -1)
+        self.trees = Trees(
+            splits=splits,
+            starts=forest.starts,
+            category_sets=forest.category_sets,
+            values=forest.values,
+        )
+        link_trees(self.trees, np.empty(forest.split_counts.max(initial=0) + 1, np.int32))
+        self.tree_count = len(forest.split_counts)
+
+    def add_scores(
+        self, features: Features, scores: FloatMatrix, trees: range, n_jobs: int | None
+    ) -> None:
+        """Add some trees' values to `scores`, which is shaped (outputs, rows)."""
+        self._run(features, trees, scores, _NO_LEAVES, n_jobs)
+
+    def leaves(self, features: Features, n_jobs: int | None) -> IndexMatrix:
+        """Each row's leaf in each tree."""
+        leaves = np.empty((features.row_count, self.tree_count), np.int32)
+        self._run(features, range(self.tree_count), _NO_SCORES, leaves, n_jobs)
+        return leaves
+
+    def _run(
+        self,
+        features: Features,
+        trees: range,
+        scores: FloatMatrix,
+        leaves: IndexMatrix,
+        n_jobs: int | None,
+    ) -> None:
+        blocks, starts = padded(features.row_count) // BLOCK_ROWS, self.trees.starts
+        splits = int(starts[trees.stop] - starts[trees.start])
+        block_work = BLOCK_ROWS * (
+            1 + splits + len(trees) * WORK_PER_TREE + len(self.used) * WORK_PER_FEATURE
+        )
+        threads = min(blocks, blocks * block_work // WORK_PER_THREAD)
+        threads = min(threads, thread_count(n_jobs)) if threads > 1 else 1
+        job = Scoring(
+            trees=self.trees,
+            first_tree=trees.start,
+            stop_tree=trees.stop,
+            encoder=make_encoder(
+                features.select(self.used), self.keys, self.binning.starts, threads
+            ),
+            codes=empty_codes(self.binning.bin_counts, threads * BLOCK_ROWS),
+            scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
+            scores=scores,
+            leaves=leaves,
+        )
+        step = max(threads, WORK_BETWEEN_INTERRUPTS // block_work)
+        with Team(threads) as team:
+            for job.first_block in range(0, blocks, step):
+                team.run(score_task, job, min(step, blocks - job.first_block))
+
+
+def _bin_thresholds(
+    forest: Forest, features: Integers, category_counts: Integers
+) -> tuple[Binning, Indices]:
+    """Edges at the features' thresholds, and for each split the last bin that goes left."""
+    numeric = np.flatnonzero(category_counts < 0)
+    order = np.argsort(features, kind="stable")
+    bounds = np.searchsorted(features[order], np.arange(len(category_counts) + 1))
+    edges, bins = [], np.zeros(len(features), np.int32)
+    for feature in numeric:
+        splits = order[bounds[feature] : bounds[feature + 1]]
+        distinct, places = np.unique(forest.thresholds[splits], return_inverse=True)
+        bins[splits] = places + 1
+        edges.append(distinct[distinct < np.inf])
+    return Binning.from_edges(edges, category_counts), bins

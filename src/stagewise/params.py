@@ -1,0 +1,126 @@
+"""The estimators' parameters: what each may be, and the settings that they resolve to."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+AUTO = "auto"
+PRESETS = ("balanced", "plain")
+MOST_LEAVES = 1 << 18
+MOST_DEPTH = 50
+MOST_STAGES = 1_000_000
+MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What one run of the boosting loop needs, with nothing left at "auto"."""
+
+    n_estimators: int
+    learning_rate: float
+    max_depth: int | None
+    max_leaf_nodes: int | None
+    min_samples_leaf: int
+    l1_regularization: float
+    l2_regularization: float
+    min_split_gain: float
+    min_child_weight: float
+    subsample: float
+    max_features: float | str | None
+    max_bins: int
+    n_iter_no_change: int | None
+    validation_fraction: float | None
+    category_smoothing: float
+
+
+class Rule(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.description}, or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+
+def _whole(least: int, most: float = math.inf) -> Rule:
+    span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+    return Rule(
+        f"a whole number {span}", lambda value: type(value) is int and least <= value <= most
+    )
+
+
+def _number(description: str, accepts: Callable[[float], bool]) -> Rule:
+    return Rule(description, lambda value: type(value) in (int, float) and accepts(value))
+
+
+def _one_of(*choices: str | bool | None) -> Rule:
+    return Rule(
+        " or ".join(map(repr, choices)),
+        lambda value: any(type(value) is type(choice) and value == choice for choice in choices),
+    )
+
+
+_AUTO, _NONE = _one_of(AUTO), _one_of(None)
+_PENALTY = _number("a finite number of at least 0", lambda value: 0 <= value < 1e300)
+_FRACTION = _number("a fraction above 0 and at most 1", lambda value: 0 < value <= 1)
+_LIST = Rule("a list", lambda value: np.iterable(value) and not isinstance(value, str | Mapping))
+
+RULES = {
+    "preset": _one_of(*PRESETS),
+    "n_estimators": _whole(1, MOST_STAGES) | _AUTO,
+    "learning_rate": _number("a number above 0 and at most 2", lambda value: 0 < value <= 2)
+    | _AUTO,
+    "max_depth": _whole(1, MOST_DEPTH) | _one_of(None, AUTO),
+    "max_leaf_nodes": _whole(2, MOST_LEAVES) | _one_of(None, AUTO),
+    "min_samples_leaf": _whole(1)
+    | _number("a fraction of the rows", lambda value: 0 < value < 1)
+    | _AUTO,
+    "l1_regularization": _PENALTY | _AUTO,
+    "l2_regularization": _PENALTY | _AUTO,
+    "min_split_gain": _PENALTY | _AUTO,
+    "min_child_weight": _PENALTY | _AUTO,
+    "subsample": _FRACTION | _AUTO,
+    "max_features": _FRACTION | _whole(1) | _one_of("sqrt", "log2", None, AUTO),
+    "max_bins": _whole(2, 65_535) | _AUTO,
+    "categorical_features": _LIST | _one_of(None, AUTO),
+    "scoring": Rule(
+        "'loss', a scorer's name or a function",
+        lambda value: isinstance(value, str) or callable(value),
+    ),
+    "n_iter_no_change": _whole(1) | _one_of(None, AUTO),
+    "validation_fraction": _number("a fraction between 0 and 1", lambda value: 0 < value < 1)
+    | _AUTO,
+    "random_state": _whole(0, 2**63 - 1)
+    | Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
+    | _NONE,
+    "n_jobs": _whole(1, MOST_THREADS) | _whole(-MOST_THREADS, -1) | _NONE,
+    "device": _one_of("cpu"),
+    "verbose": _one_of(True, False, AUTO) | _whole(0),
+}
+
+
+def check_parameters(parameters: Mapping[str, Any], losses: tuple[str, ...]) -> dict[str, Any]:
+    """The parameters with NumPy's numbers made Python's, or a ValueError for the first bad one."""
+    checked = {name: _plain(value) for name, value in parameters.items()}
+    for name, rule in (RULES | {"loss": _one_of(*losses)}).items():
+        if not rule.accepts(checked[name]):
+            raise ValueError(f"{name} must be {rule.description}; got {checked[name]!r}")
+    return checked
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return str(value) if isinstance(value, str) else value
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == AUTO

@@ -1,0 +1,1 @@
+"""Compilation, threads and reductions: how code runs, with nothing about boosting."""

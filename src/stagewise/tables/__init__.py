@@ -1,0 +1,1 @@
+"""From any container to typed columns, to numeric features, to bins."""

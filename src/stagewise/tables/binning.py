@@ -1,0 +1,177 @@
+"""Dividing each feature's values into bins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.kernels.codes import BLOCK_ROWS, Codes, empty_codes, padded
+from stagewise.kernels.edges import count_distinct, place_edges
+from stagewise.kernels.encode import (
+    ENCODER_SCRATCH,
+    MISSING_KEY,
+    Census,
+    Encoder,
+    Encoding,
+    census_task,
+    encode_task,
+    order_key,
+)
+from stagewise.kernels.maths import draw
+from stagewise.runtime.collective import Collective
+from stagewise.runtime.spans import Floats, Indices, Integers, aligned_zeros
+from stagewise.runtime.team import Team
+from stagewise.tables.features import Features
+
+# Edges come from an eighth of the rows, within these bounds.
+LEAST_SAMPLE_PER_BIN = 64
+LARGEST_SAMPLE = 200_000
+FEATURES_PER_READ = 16
+
+Tally = tuple[Floats, Integers]  # Distinct values in order, and how often each occurs.
+
+
+@dataclass(frozen=True)
+class Binning:
+    """Bin b of a numeric feature holds the values above edge b - 1, up to and including edge b.
+
+    Each numeric feature's edges start with NaN, for bin 0. A categorical feature has no edges.
+    """
+
+    edges: Floats
+    starts: Integers
+    bin_counts: Integers  # Not counting bin 0.
+
+    @classmethod
+    def from_edges(cls, edges: Sequence[Floats], category_counts: Integers) -> Self:
+        """`category_counts` is -1 for a numeric feature, and `edges` has an item for each such."""
+        numeric = category_counts < 0
+        sizes = np.zeros(len(numeric), np.int64)
+        sizes[numeric] = [len(feature_edges) + 1 for feature_edges in edges]
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        joined = np.full(starts[-1], np.nan)
+        is_edge = np.ones(len(joined), bool)
+        is_edge[starts[:-1][numeric]] = False
+        joined[is_edge] = np.concatenate([np.empty(0), *edges])
+        return cls(joined, starts, np.where(numeric, sizes, category_counts))
+
+    @property
+    def categorical(self) -> NDArray[np.bool_]:
+        return np.diff(self.starts) == 0
+
+    def thresholds(self, features: Indices, bins: Indices) -> Floats:
+        """The largest value in each given bin; infinite for the last, and for categories."""
+        places = self.starts[features] + bins
+        return np.append(self.edges, np.inf)[
+            np.where(places < self.starts[features + 1], places, -1)
+        ]
+
+    def keys(self) -> Integers:
+        return np.where(np.isnan(self.edges), MISSING_KEY, order_key(self.edges))
+
+
+def make_encoder(
+    features: Features, keys: Integers, starts: Integers, threads: int, rows: Indices | None = None
+) -> Encoder:
+    return Encoder(
+        sources=features.sources,
+        rows=np.empty(0, np.int32) if rows is None else rows,
+        count=features.row_count if rows is None else len(rows),
+        edges=keys,
+        edge_starts=starts,
+        scratch=aligned_zeros((threads, ENCODER_SCRATCH), np.int64),
+    )
+
+
+def encode(features: Features, binning: Binning, rows: Indices | None, team: Team) -> Codes:
+    encoder = make_encoder(features, binning.keys(), binning.starts, team.size, rows)
+    codes = empty_codes(binning.bin_counts, encoder.count)
+    team.run(
+        encode_task, Encoding(encoder=encoder, codes=codes), padded(encoder.count) // BLOCK_ROWS
+    )
+    return codes
+
+
+def find_bins(
+    features: Features,
+    category_counts: Integers,
+    max_bins: int,
+    key: int,
+    team: Team,
+    collective: Collective,
+) -> Binning:
+    """Bins of like size, or a bin for each value where there are no more than `max_bins`."""
+    numeric = features.select(category_counts < 0)
+    rows, is_whole = _sample(features.row_count, max_bins, key, collective)
+
+    def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
+        part = numeric.select(slice(first, first + FEATURES_PER_READ)).read(rows)
+        tallies = map(_tally, _joined(collective.gather(part)))
+        return [(_edges(tally, max_bins), _if_few(tally[0], max_bins)) for tally in tallies]
+
+    firsts = range(0, len(numeric.sources), FEATURES_PER_READ)
+    # Shards must reach the collective in the same order, which threads would not.
+    groups = team.map(summarise, firsts) if collective.size == 1 else map(summarise, firsts)
+    summaries = [summary for group in groups for summary in group]
+    edges = [feature_edges for feature_edges, _ in summaries]
+    if not is_whole:
+        known = {place: values for place, (_, values) in enumerate(summaries) if values is not None}
+        for place in _incomplete(numeric, known, team, collective):
+            edges[place] = _edges(_tally_all(numeric.select([place]), collective), max_bins)
+    return Binning.from_edges(edges, category_counts)
+
+
+def _sample(
+    row_count: int, max_bins: int, key: int, collective: Collective
+) -> tuple[Indices, bool]:
+    """One row from each of equal runs, chosen by global row number. Also whether that is all."""
+    first, total = collective.position(row_count)
+    size = min(total, max(LEAST_SAMPLE_PER_BIN * max_bins, min(total // 8, LARGEST_SAMPLE)))
+    bounds = np.arange(size + 1) * total // size
+    rows = bounds[:-1] + draw(key, np.arange(size)) % np.diff(bounds) - first
+    return rows[(rows >= 0) & (rows < row_count)].astype(np.int32), size == total
+
+
+def _joined(parts: list[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def _tally(values: Floats) -> Tally:
+    values.sort()
+    counts = np.empty(len(values), np.int64)
+    distinct = count_distinct(values, counts)
+    return values[:distinct], counts[:distinct]
+
+
+def _if_few(values: Floats, max_bins: int) -> Floats | None:
+    return values.copy() if len(values) <= max_bins else None
+
+
+def _edges(tally: Tally, max_bins: int) -> Floats:
+    edges = np.empty(min(max_bins - 1, len(tally[0])))
+    return edges[: place_edges(*tally, edges)]
+
+
+def _incomplete(
+    features: Features, known: dict[int, Floats], team: Team, collective: Collective
+) -> list[int]:
+    """Which of the features that showed few values in the sample have others outside it."""
+    if not known:
+        return []
+    table = Binning.from_edges(list(known.values()), np.full(len(known), -1))
+    encoder = make_encoder(features.select(list(known)), table.keys(), table.starts, team.size)
+    census = Census(encoder=encoder, has_others=np.zeros(len(known), np.uint8))
+    team.run(census_task, census, padded(encoder.count) // BLOCK_ROWS)
+    flags = collective.max(census.has_others)
+    return [place for place, flag in zip(known, flags, strict=True) if flag]
+
+
+def _tally_all(feature: Features, collective: Collective) -> Tally:
+    tallies = collective.gather(
+        _tally(feature.read(np.arange(feature.row_count, dtype=np.int32))[0])
+    )
+    values, places = np.unique(_joined([values for values, _ in tallies]), return_inverse=True)
+    counts = np.bincount(places, _joined([counts for _, counts in tallies]), len(values))
+    return values, counts.astype(np.int64)

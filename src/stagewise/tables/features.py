@@ -1,0 +1,54 @@
+"""The numbers that trees split on, described so that kernels can read them where they lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.kernels.encode import READABLE, SOURCE, Sources, read_table
+
+
+@dataclass(frozen=True)
+class Features:
+    sources: Sources
+    row_count: int
+    owners: Sequence[NDArray[Any]]  # Kept so that the addresses stay good.
+
+    @classmethod
+    def from_matrix(cls, matrix: NDArray[Any]) -> Self:
+        matrix = _readable(matrix)
+        sources = np.repeat(np.array([_describe(matrix[:, 0])], SOURCE), matrix.shape[1])
+        sources["address"] += matrix.strides[1] * np.arange(matrix.shape[1])
+        return cls(sources, len(matrix), [matrix])
+
+    @classmethod
+    def from_vectors(cls, vectors: Sequence[NDArray[Any]], row_count: int) -> Self:
+        vectors = [_readable(vector) for vector in vectors]
+        return cls(np.array([_describe(vector) for vector in vectors], SOURCE), row_count, vectors)
+
+    def select(self, features: Any) -> Self:
+        return replace(self, sources=np.ascontiguousarray(self.sources[features]))
+
+    def read(self, rows: NDArray[np.int32]) -> NDArray[np.float64]:
+        """The values of some rows, shaped (features, rows)."""
+        table = np.empty((len(self.sources), len(rows)))
+        read_table(self.sources, rows, table)
+        return table
+
+
+def _readable(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype == np.bool_:
+        return _readable(array.view(np.uint8))
+    if array.dtype not in READABLE:
+        return array.astype(np.float32 if array.itemsize <= 2 else np.float64)
+    if array.strides[0] < 0 or array.strides[0] % array.itemsize:
+        return array.copy()
+    return array
+
+
+def _describe(vector: NDArray[Any]) -> tuple[int, int, int, int]:
+    stride = vector.strides[0]
+    size = stride * (len(vector) - 1) + vector.itemsize
+    return vector.ctypes.data, stride, size, READABLE.index(vector.dtype)

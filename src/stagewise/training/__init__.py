@@ -1,0 +1,1 @@
+"""The boosting loop, the grower, and the choices around them."""

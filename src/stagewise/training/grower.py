@@ -1,0 +1,119 @@
+"""The grower: one tree at a time, from what a back end says about batches of nodes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stagewise.backends.protocol import Backend
+from stagewise.kernels.codes import SPLIT, Splits, set_size
+from stagewise.kernels.frontier import grow, harvest, plant
+from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree, shrink
+from stagewise.model.forest import Forest
+from stagewise.params import MOST_LEAVES, Settings
+from stagewise.runtime.spans import Bytes, Floats, Integers
+from stagewise.tables.binning import Binning
+
+LARGEST_BATCH = 64
+
+
+class Grown(NamedTuple):
+    """A copy of a finished tree, whose thresholds are still bins."""
+
+    splits: Splits
+    gains: Floats
+    category_sets: Bytes
+    counts: Integers
+    values: Floats
+
+
+class Grower:
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self.settings = settings
+        self.growth = growth = _make_growth(backend, settings)
+        leaves = growth.max_leaves
+        self.tree = Tree(
+            splits=np.zeros(leaves, SPLIT),
+            gains=np.zeros(leaves),
+            category_sets=np.zeros(leaves * backend.set_bytes, np.uint8),
+            counts=np.zeros(leaves, np.int64),
+            values=np.zeros(leaves),
+        )
+        self.search = backend.attach(growth, self.tree)
+
+    def grow(self, key: int) -> None:
+        """Choose the splits of the next tree."""
+        plant(self.growth, key)
+        while grow(self.growth, *self.search):
+            pass  # Python gets its turn here, to notice an interrupt.
+        harvest(self.growth, self.tree)
+
+    def set_leaves(self, gradients: Floats, hessians: Floats, step_cap: float) -> Grown:
+        """Give each leaf its Newton step, times the learning rate."""
+        tree, settings, splits = self.tree, self.settings, self.tree.split_count
+        if settings.l1_regularization:
+            gradients = shrink(gradients, settings.l1_regularization)
+        least_weight = np.abs(gradients) / step_cap + 1e-300
+        steps = gradients / np.maximum(hessians + settings.l2_regularization, least_weight)
+        tree.values[: splits + 1] = values = steps * -settings.learning_rate
+        return Grown(
+            tree.splits[:splits].copy(),
+            tree.gains[:splits].copy(),
+            tree.category_sets[: tree.set_bytes].copy(),
+            tree.counts[: splits + 1].copy(),
+            values,
+        )
+
+
+def _make_growth(backend: Backend, settings: Settings) -> Growth:
+    depth = min(settings.max_depth or backend.row_count, backend.row_count)
+    min_rows = min(settings.min_samples_leaf, backend.row_count)
+    possible = max(2, min(2 ** min(depth, 40), backend.row_count // min_rows))
+    leaves = min(possible, settings.max_leaf_nodes or MOST_LEAVES)
+    best_first = leaves < possible
+    return Growth(
+        max_depth=depth,
+        max_leaves=leaves,
+        best_first=best_first,
+        min_rows=min_rows,
+        min_hessian=settings.min_child_weight,
+        min_gain=settings.min_split_gain,
+        l1=settings.l1_regularization,
+        l2=settings.l2_regularization,
+        category_smoothing=settings.category_smoothing,
+        features_per_node=_features_per_node(settings.max_features, backend.varying_features),
+        batch_limit=1 if best_first else LARGEST_BATCH,
+        nodes=np.zeros(2 * leaves, NODE),
+        candidates=np.zeros(2 * leaves, CANDIDATE),
+        category_sets=np.zeros((2 * leaves, backend.set_bytes), np.uint8),
+        frontier=np.zeros(leaves + 1, np.int32),
+        batch=np.zeros(LARGEST_BATCH, np.int32),
+    )
+
+
+def _features_per_node(max_features: float | str | None, features: int) -> int:
+    if isinstance(max_features, str):
+        return max(1, int(math.sqrt(features) if max_features == "sqrt" else math.log2(features)))
+    if isinstance(max_features, float):
+        return max(1, math.ceil(max_features * features - 1e-9))
+    return min(max_features or features, features)
+
+
+def to_forest(trees: list[Grown], binning: Binning) -> Forest:
+    empty = Grown(*(np.empty(0, kind) for kind in (SPLIT, float, np.uint8, np.int64, float)))
+    splits, gains, sets, counts, values = map(np.concatenate, zip(empty, *trees, strict=True))
+    features = np.ascontiguousarray(splits["feature"])
+    return Forest(
+        split_counts=np.array([len(tree.splits) for tree in trees], np.int32),
+        features=features,
+        divided_leaves=np.ascontiguousarray(splits["leaf"]),
+        thresholds=binning.thresholds(features, splits["bin"]),
+        missing_right=splits["missing_right"].astype(np.uint8),
+        set_sizes=np.where(
+            splits["set_start"] < 0, 0, set_size(binning.bin_counts[features])
+        ).astype(np.int32),
+        gains=gains,
+        category_sets=sets,
+        values=values,
+        counts=counts,
+    )
