@@ -18,6 +18,8 @@ from stagewise.kernels.fixed_point import (
 )
 from stagewise.kernels.scan import finish_tile
 from stagewise.kernels.simd import (
+    Vector,
+    concatenate,
     full,
     interleave,
     lane_numbers,
@@ -42,8 +44,7 @@ from stagewise.runtime.spans import Bytes, Indices, Integers, prefetch, view
 # A thread's staging area, in words. Runs are an odd number of cache lines apart.
 RUN = CHUNK_ROWS + 72
 NARROW_TILE = 0
-STORED = NARROW_TILE + 256 * LANES
-VALUES = STORED + RUN
+VALUES = NARROW_TILE + 256 * LANES
 ROWS = VALUES + 2 * RUN
 CODES = ROWS + RUN
 STAGING_WORDS = CODES + BLOCK_WORDS * RUN
@@ -93,26 +94,36 @@ def _list_rows(work: Workspace, piece: int, start: int, out: Indices) -> int:
 def _stage(work: Workspace, block_number: int, count: int, narrow: bool, staging: Integers) -> None:
     block, fixed, gradients = work.layout.blocks[block_number], work.fixed, work.gradients
     row_words, stride, words = work.layout.row_words[block.start :], block.stride, block.words
-    rows, stored, codes = view(staging[ROWS:], np.int32), staging[STORED:], staging[CODES:]
-    for place in range(count):
-        prefetch(row_words, rows[place + 24] * stride)
-        prefetch(gradients, rows[place + 24])
-        row = rows[place]
-        stored[place] = gradients[row]
-        for word in range(BLOCK_WORDS):
+    rows, values, codes = view(staging[ROWS:], np.int32), staging[VALUES:], staging[CODES:]
+    # The last group is filled up with whatever rows are listed there, which are made to add nothing.
+    for place in range(0, (count + GROUP - 1) & -GROUP, 4):
+        for ahead in range(place + 32, place + 36):
+            prefetch(row_words, rows[ahead] * stride)
+            prefetch(gradients, rows[ahead])
+        first, second, third, fourth = rows[place], rows[place + 1], rows[place + 2], rows[place + 3]
+        for word in range(0, BLOCK_WORDS, 2):
             if word < words:
-                codes[word * RUN + place] = row_words[row * stride + word]
-    values = staging[VALUES:]
-    for word in range(words):  # The last group is filled up with rows that add nothing to bin 0.
-        store(codes, word * RUN + count, full(GROUP, 0))
-    for place in range(0, count, GROUP):
-        gradient, hessian = round_row(load(stored, place, GROUP), fixed)
-        real = lane_numbers(GROUP) < count - place
+                evens = _gather_two(row_words[word:], first * stride, third * stride)
+                odds = _gather_two(row_words[word:], second * stride, fourth * stride)
+                tile, next_tile = transpose_pairs(evens, odds)
+                store(codes, word * RUN + place, tile)
+                store(codes, (word + 1) * RUN + place, next_tile)
+        stored = concatenate(
+            concatenate(load(gradients, first, 1), load(gradients, second, 1)),
+            concatenate(load(gradients, third, 1), load(gradients, fourth, 1)),
+        )
+        gradient, hessian = round_row(stored, fixed)
+        real = lane_numbers(4) < count - place
         if narrow:
             store(values, place, where(real, to_narrow(gradient, excess(hessian), fixed), 0))
         else:
             packed = where(real, pack(excess(hessian), 1, fixed), 0)
             store(values, 2 * place, interleave(where(real, gradient, 0), packed))
+
+
+@helper
+def _gather_two(words: Integers, first: int, second: int) -> Vector:
+    return concatenate(load(words, first, 2), load(words, second, 2))
 
 
 @helper

@@ -5,7 +5,6 @@ import numpy as np
 from stagewise.kernels.codes import (
     BLOCK_ROWS,
     Codes,
-    Record,
     Splits,
     above,
     code_mask,
@@ -18,6 +17,7 @@ from stagewise.runtime.spans import Bytes, Floats, Indices, view
 
 # `find_leaves` needs room for a block's leaves and as much again.
 LEAF_SCRATCH = 2 * BLOCK_ROWS
+HALF = BLOCK_ROWS // 2
 
 
 @helper
@@ -28,37 +28,46 @@ def _members(codes: Vector, category_set: Bytes) -> Vector:
     return (where(codes > 127, high, low) & look_up(bits, codes & 7)) > 0
 
 
+@helper
+def _write_sides(
+    run: Bytes, width: int, splits: Splits, sets: Bytes, first_row: int, sides: Bytes
+) -> None:
+    """For a split that is not one byte's comparison, write 1 for the rows that go right."""
+    split, wide_run = splits[0], view(run, np.uint16)[first_row:]
+    if split.set_start < 0:
+        for row in range(0, BLOCK_ROWS, 32):
+            right = above(load(wide_run, row, 32), split.bin, split.missing_right, 65535)
+            store(sides, row, where(right, full(32, np.uint8(1)), 0))
+    elif width == 1:
+        for row in range(0, BLOCK_ROWS, 32):
+            right = _members(load(run, first_row + row, 32), sets[split.set_start :])
+            store(sides, row, where(right, full(32, np.uint8(1)), 0))
+    else:
+        for row in range(BLOCK_ROWS):
+            sides[row] = member(wide_run[row], sets[split.set_start :])
+
+
 @kernel
 def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: Indices) -> None:
     """Apply each split in turn to all of the block's rows, whose leaves stay in registers."""
-    data, starts, widths = codes.data, codes.starts, codes.widths
-    current = full(BLOCK_ROWS, np.uint8(0))
+    data, starts, widths, sides = codes.data, codes.starts, codes.widths, view(leaves, np.uint8)
+    # Half a block at a time leaves AVX2 enough registers, and it compares signed bytes faster.
+    first_half = second_half = full(HALF, np.int8(0))
     for number in range(len(splits)):
         split = splits[number]
-        run = data[starts[split.feature] :]
-        here = current == split.leaf
-        if widths[split.feature] == 1 and split.set_start < 0:
-            right = above(load(run, first_row, BLOCK_ROWS), split.bin, split.missing_right, 255)
-            current = where(here & right, np.uint8(number + 1), current)
-        elif widths[split.feature] == 1:
-            right = _members(load(run, first_row, BLOCK_ROWS), sets[split.set_start :])
-            current = where(here & right, np.uint8(number + 1), current)
+        run, width = data[starts[split.feature] :], widths[split.feature]
+        if width == 1 and split.set_start < 0:
+            run, last_left, missing_right = run[first_row:], split.bin, split.missing_right
         else:
-            sides = view(leaves, np.uint8)
-            _wide_sides(view(run, np.uint16)[first_row:], split, sets, sides)
-            current = where(here & (load(sides, 0, BLOCK_ROWS) > 0), np.uint8(number + 1), current)
-    store(leaves, 0, convert(current, np.int32))
-
-
-@helper
-def _wide_sides(run: Vector, split: Record, sets: Bytes, sides: Bytes) -> None:
-    if split.set_start >= 0:
-        for row in range(BLOCK_ROWS):
-            sides[row] = member(run[row], sets[split.set_start :])
-    else:
-        for row in range(0, BLOCK_ROWS, 32):
-            right = above(load(run, row, 32), split.bin, split.missing_right, 65535)
-            store(sides, row, where(right, full(32, np.uint8(1)), 0))
+            _write_sides(run, width, splits[number:], sets, first_row, sides)
+            run, last_left, missing_right = sides, 0, 0
+        signed, offset = view(run, np.int8), missing_right + 128
+        right = above(load(signed, 0, HALF), last_left, offset, -1)
+        first_half = where((first_half == split.leaf) & right, number + 1, first_half)
+        right = above(load(signed, HALF, HALF), last_left, offset, -1)
+        second_half = where((second_half == split.leaf) & right, number + 1, second_half)
+    store(leaves, 0, convert(first_half, np.int32))
+    store(leaves, HALF, convert(second_half, np.int32))
 
 
 @kernel

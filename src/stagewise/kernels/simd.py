@@ -234,6 +234,12 @@ def interleave(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _shuffle(builder, values[0], values[1], order)
 
 
+@primitive(lambda first, second: Lanes(first.dtype, 2 * first.count)(first, second))
+def concatenate(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`concatenate(a, b)`: the lanes of a, then those of b."""
+    return _shuffle(builder, values[0], values[1], list(range(signature.return_type.count)))
+
+
 @primitive(lambda first, second: types.UniTuple(first, 2)(first, second))
 def transpose_pairs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """`transpose_pairs(a, b)`: (a0, b0, a2, b2, ...) and (a1, b1, a3, b3, ...).
@@ -248,7 +254,7 @@ def transpose_pairs(context: Any, builder: Any, signature: Any, values: Any) -> 
 
 @primitive(lambda table, indices: indices(table, indices))
 def look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`look_up(table, indices)`: for each byte below 16, that entry of a table of 16 bytes."""
+    """`look_up(table, indices)`: for each of 32 bytes below 16, that entry of a table of 16 bytes."""
     table, indices = values
     count = signature.return_type.count
     features = context.codegen().magic_tuple()[2].split(",")
@@ -262,11 +268,4 @@ def look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     table = _shuffle(builder, table, table, list(range(32)))
     kind = ir.FunctionType(table.type, [table.type] * 2)
     shuffle = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.pshuf.b")
-    groups = (list(range(start, start + 32)) for start in range(0, count, 32))
-    parts = [builder.call(shuffle, [table, _shuffle(builder, indices, indices, g)]) for g in groups]
-    while len(parts) > 1:
-        order = list(range(2 * parts[0].type.count))
-        parts = [
-            _shuffle(builder, a, b, order) for a, b in zip(parts[::2], parts[1::2], strict=True)
-        ]
-    return parts[0]
+    return builder.call(shuffle, [table, indices])

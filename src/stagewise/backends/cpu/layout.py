@@ -33,7 +33,7 @@ def build_layout(
         blocks=blocks,
         features=features,
         varying=varying,
-        row_words=aligned_zeros(int(blocks["stride"].sum()) * padded(row_count), np.int64),
+        row_words=aligned_zeros(int(blocks["stride"].sum()) * padded(row_count) + 1, np.int64),
         row_count=row_count,
     )
     team.run(lay_out_task, layout, padded(row_count) // BLOCK_ROWS)
