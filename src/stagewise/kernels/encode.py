@@ -66,20 +66,16 @@ def _read(items: Vector, step: int, rows: Indices, values: Floats) -> None:
 
 @kernel
 def _search(edges: Integers, keys: Integers, codes: Integers) -> None:
-    """How many edges lie below each key. Four searches run abreast, without branches."""
-    for row in range(0, len(keys), 4):
-        first = second = third = fourth = 0
-        keys_1, keys_2, keys_3, keys_4 = keys[row], keys[row + 1], keys[row + 2], keys[row + 3]
-        candidates = len(edges) + 1
-        while candidates > 1:
-            half = candidates >> 1
-            middle = edges[half - 1 :]
-            first = where(middle[first] < keys_1, first + half, first)
-            second = where(middle[second] < keys_2, second + half, second)
-            third = where(middle[third] < keys_3, third + half, third)
-            fourth = where(middle[fourth] < keys_4, fourth + half, fourth)
-            candidates -= half
-        codes[row], codes[row + 1], codes[row + 2], codes[row + 3] = first, second, third, fourth
+    """How many edges lie below each key. All the searches take each step abreast."""
+    for row in range(len(keys)):
+        codes[row] = 0
+    candidates = len(edges) + 1
+    while candidates > 1:
+        half = candidates >> 1
+        middle = edges[half - 1 :]
+        for row in range(len(keys)):
+            codes[row] = where(middle[codes[row]] < keys[row], codes[row] + half, codes[row])
+        candidates -= half
 
 
 class Encoder(Struct):
@@ -120,7 +116,7 @@ def _find_codes(encoder: Encoder, feature: int, rows: Indices, scratch: Integers
         return
     for row in range(0, len(rows), 4):
         store(scratch, row, order_key(load(values, row, 4)))
-    _search(edges, scratch[: (len(rows) + 3) & -4], codes)
+    _search(edges, scratch[: len(rows)], codes)
 
 
 @kernel

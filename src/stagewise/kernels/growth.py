@@ -80,15 +80,15 @@ def shrink(gradient: Vector, l1: float) -> Vector:
 
 
 @helper
-def separation(left: Vector, left_weight: Vector, right: Vector, right_weight: Vector) -> Vector:
-    """The part of a split's gain that comes from its sides' differing.
+def separation(left: Vector, left_weight: Vector, total: Vector, weights: float) -> tuple[Vector, Vector]:
+    """The part of a split's gain that comes from its sides' differing, as a fraction.
 
     With G for a shrunk gradient and W for a hessian plus L2, the sides' sum of G²/W is
-    (separation + (G_left + G_right)²) / (W_left + W_right). This form loses no digits when the
-    node's mean is far from zero, and is exactly zero when its rows are all alike.
+    (separation + total²) / weights, where `total` and `weights` are their sums of G and W. This
+    form keeps its digits when the node's mean is far from zero, and is zero if its rows are alike.
     """
-    difference = left * right_weight - right * left_weight
-    return difference * difference / (left_weight * right_weight)
+    difference = left * weights - total * left_weight
+    return difference * difference, left_weight * (weights - left_weight)
 
 
 @helper

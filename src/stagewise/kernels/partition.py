@@ -1,5 +1,11 @@
 """Keeping each node's rows together, stripe by stripe."""
 
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from stagewise.kernels.simd import load, look_up, store
 from stagewise.kernels.codes import above, code_mask, member, read_code
 from stagewise.kernels.maths import draw
 from stagewise.kernels.workspace import Workspace
@@ -7,6 +13,15 @@ from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Indices
 
 EVERY_ROW = 2**63 - 1
+GROUP = 8
+
+
+@cache
+def make_shuffles() -> Indices:
+    """For each way that a group can divide, the order that parts it; then how many go right."""
+    sides = np.unpackbits(np.arange(1 << GROUP, dtype=np.uint8)[:, None], axis=1)
+    orders = np.argsort(np.where(sides, 2 * GROUP - np.arange(GROUP), np.arange(GROUP)))
+    return np.concatenate([orders.ravel(), sides.sum(axis=1, dtype=int)]).astype(np.int32)
 
 
 @kernel
@@ -29,9 +44,18 @@ def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
 
 
 @helper
+def _goes_right(row: int, run: Bytes, width: int, last_left: int, missing_right: int, members: Bytes) -> Any:
+    code = run[row] if width == 1 else read_code(run, 2, row)
+    if len(members):
+        return member(code, members)
+    return above(code, last_left, missing_right, code_mask(width))
+
+
+@helper
 def _divide(
     source: Indices,
     target: Indices,
+    shuffles: Indices,
     run: Bytes,
     width: int,
     last_left: int,
@@ -39,16 +63,20 @@ def _divide(
     members: Bytes,
 ) -> int:
     """Fill `target` with left rows from the front and right rows from the back."""
-    left, last = 0, len(source) - 1
-    for place in range(len(source)):
-        row = source[place]
-        code = run[row] if width == 1 else read_code(run, 2, row)
-        if len(members):
-            goes_right = member(code, members)
-        else:
-            goes_right = above(code, last_left, missing_right, code_mask(width))
-        target[left] = target[last - place + left] = row
-        left += not goes_right
+    left, right, done = 0, len(source), 0
+    while right - left >= 2 * GROUP:  # Each side is written a whole group, some of it in vain.
+        sides = 0
+        for place in range(GROUP):
+            sides += sides + _goes_right(source[done + place], run, width, last_left, missing_right, members)
+        rows = look_up(load(source, done, GROUP), load(shuffles, sides * GROUP, GROUP))
+        store(target, left, rows)
+        store(target, right - GROUP, rows)
+        rights = shuffles[GROUP << GROUP :][sides]
+        left, right, done = left + GROUP - rights, right - rights, done + GROUP
+    for place in range(done, len(source)):
+        goes_right = _goes_right(source[place], run, width, last_left, missing_right, members)
+        target[left] = target[right - 1] = source[place]
+        left, right = left + 1 - goes_right, right - goes_right
     return left
 
 
@@ -66,8 +94,8 @@ def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
         run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
         members = growth.category_sets[number][: split.set_bytes]
         if width == 1 and not len(members):  # The common case, in a loop of its own.
-            count = _divide(source, target, run, 1, split.bin, split.missing_right, members[:0])
+            count = _divide(source, target, work.shuffles, run, 1, split.bin, split.missing_right, members[:0])
         else:
-            count = _divide(source, target, run, width, split.bin, split.missing_right, members)
+            count = _divide(source, target, work.shuffles, run, width, split.bin, split.missing_right, members)
         left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
         left[0], left[1], right[0], right[1] = start, start + count, start + count, stop

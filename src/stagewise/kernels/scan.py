@@ -7,14 +7,15 @@ from stagewise.kernels.codes import Record
 from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.growth import TIE, beats, separation, shrink
 from stagewise.kernels.maths import as_float
-from stagewise.kernels.simd import full, load, maximum, minimum, store, transpose_pairs, where
+from stagewise.kernels.simd import any_lane, full, lane_numbers, largest_lane, load, maximum, minimum, store, transpose_pairs, where
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, tile_of
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Integers, view
 
 # A thread's sorting area starts with a scan's results: each lane's gain, then each lane's bin.
 RESULT_WORDS = 2 * LANES
-HALF = LANES // 2
+# Far wider than a tie, so that what one thread has found never changes which split wins.
+MARGIN = 1 - 1e-6
 
 
 def sorting_words(category_height: int) -> int:
@@ -24,54 +25,52 @@ def sorting_words(category_height: int) -> int:
 
 @kernel
 def _scan(
-    work: Workspace,
-    cells: Integers,
-    lanes: int,
-    gradient: int,
-    packed: int,
-    first: int,
-    out: Integers,
+    work: Workspace, side: int, cells: Integers, lanes: int, gradient: int, packed: int, first: int, out: Integers
 ) -> None:
-    """Each lane's best threshold, given the node's sums. The left side starts at bin `first`."""
+    """The best threshold in each of `lanes` (a bit each), with the left side from bin `first` on.
+
+    Most thresholds fall short of the best that any thread has found for the node, which a few
+    multiplications can tell. Only the rest are scored, so a lane that cannot win may report none.
+    """
     growth, fixed = work.growth, work.fixed
     gradient_scale, bits = fixed.gradient_scale * fixed.stored_scale, fixed.count_bits
     l1, l2 = growth.l1 * gradient_scale, growth.l2 * fixed.hessian_scale
     hessian, count = unpack(packed, bits)
     total, weights = float(gradient), hessian + 2 * l2
     least_weight = growth.min_hessian * fixed.hessian_scale + l2
-    too_few, too_many = growth.min_rows - 1, count - growth.min_rows + 1
-    shrunk = shrink(total, l1)
+    shrunk, floor = shrink(total, l1), work.floors[side]
+    wanted = (lanes >> lane_numbers(LANES)) & 1 == 1
+    slack = where(wanted, total * total - shrunk * shrunk, -np.inf)  # The most that L1 can add.
+    bar = floor * MARGIN - slack
+    left_gradient = left_packed = best_bin = full(LANES, 0)
+    best = full(LANES, 0.0)
+    for code in range(first, len(cells) // BIN_WORDS):
+        evens, odds = load(cells, code * BIN_WORDS, LANES), load(cells, code * BIN_WORDS + LANES, LANES)
+        more_gradient, more_packed = transpose_pairs(evens, odds)
+        left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
+        left_hessian, left_count = unpack(left_packed, bits)
+        left, left_weight = as_float(left_gradient), as_float(left_hessian) + l2
+        numerator, denominator = separation(left, left_weight, total, weights)
+        if not any_lane(numerator > bar * denominator):
+            continue
+        score = numerator / denominator
+        if l1:
+            both = shrink(left, l1) + shrink(total - left, l1)
+            numerator, denominator = separation(shrink(left, l1), left_weight, both, weights)
+            score = numerator / denominator + (both * both - shrunk * shrunk)
+        has_rows = (left_count >= growth.min_rows) & (left_count <= count - growth.min_rows)
+        has_weight = minimum(left_weight, weights - left_weight) >= least_weight
+        better = wanted & has_rows & has_weight & (score > best * TIE)
+        best, best_bin = where(better, score, best), where(better, code, best_bin)
+        floor = maximum(floor, largest_lane(best))
+        bar = floor * MARGIN - slack
+    if floor > work.floors[side]:
+        work.floors[side] = floor
     # What is left of the gain when the sides do not differ: 0, unless there are penalties.
     penalty = shrunk * shrunk / weights - shrunk * shrunk / maximum(hessian + l2, 1.0)
-    to_gain = fixed.hessian_scale / gradient_scale
-    for half in range(0, lanes, HALF):  # Four lanes at a time leave AVX2 enough registers.
-        left_gradient = left_packed = best_bin = full(HALF, 0)
-        best = to_beat = full(HALF, 0.0)
-        for code in range(first, len(cells) // BIN_WORDS):
-            start = code * BIN_WORDS + half
-            more, more_packed = transpose_pairs(
-                load(cells, start, HALF), load(cells, start + LANES, HALF)
-            )
-            left_gradient += more
-            left_packed += more_packed
-            left_hessian, left_count = unpack(left_packed, bits)
-            left, left_weight = as_float(left_gradient), as_float(left_hessian) + l2
-            right, right_weight = total - left, weights - left_weight
-            if l1:
-                left, right = shrink(left, l1), shrink(right, l1)
-                score = separation(left, left_weight, right, right_weight)
-                score += (left + right) * (left + right) - shrunk * shrunk
-            else:
-                score = separation(left, left_weight, right, right_weight)
-            allowed = (left_count > too_few) & (left_count < too_many)
-            score = where(
-                allowed & (minimum(left_weight, right_weight) >= least_weight), score, 0.0
-            )
-            best_bin = where(score > to_beat, code, best_bin)
-            best, to_beat = maximum(best, score), maximum(to_beat, score * TIE)
-        gain = (best / weights + penalty) / gradient_scale * to_gain
-        store(view(out, np.float64), half, where(best > 0.0, gain, 0.0))
-        store(out, LANES + half, best_bin)
+    gain = (best / weights + penalty) / gradient_scale * (fixed.hessian_scale / gradient_scale)
+    store(view(out, np.float64), 0, where(best > 0.0, gain, 0.0))
+    store(out, LANES, best_bin)
 
 
 @helper
@@ -125,7 +124,7 @@ def _search_tile(
         lanes = allowed & ~tile.categorical & (-1 if first else gaps)
         if not lanes:
             continue
-        _scan(work, cells, tile.lanes, gradient, packed, first, results)
+        _scan(work, side, cells, lanes, gradient, packed, first, results)
         for lane in range(LANES):  # Missing values alone on the left were tried on the right.
             lanes &= ~((results[LANES + lane] == 0) << lane)
         lane = _take_best(work, place, tile_number, lanes, results)
@@ -136,7 +135,7 @@ def _search_tile(
     if lanes:
         area = results[RESULT_WORDS:]
         ordered = area[: BIN_WORDS * sort_categories(work, cells, lanes, gradient, packed, area)]
-        _scan(work, ordered, tile.lanes, gradient, packed, 0, results)
+        _scan(work, side, ordered, lanes, gradient, packed, 0, results)
         lane = _take_best(work, place, tile_number, lanes, results)
         if lane >= 0:
             _set_sides(best, _sum_lane(ordered, lane, 0, best.bin), gradient, packed, bits)

@@ -59,6 +59,7 @@ def _add_job(work: Workspace, built: int, derived: int) -> None:
     job, slot = work.jobs[work.job_count], _free_slot(work)
     work.slot_of[built], work.owner_of[slot] = slot, built
     job.built, job.derived, job.rows = built, derived, _rows_of(work, built)
+    work.floors[2 * work.job_count] = work.floors[2 * work.job_count + 1] = 0.0
     _allow_features(work, built, 2 * work.job_count)
     if derived >= 0:
         _allow_features(work, derived, 2 * work.job_count + 1)

@@ -165,8 +165,7 @@ def multiply_add(first: Vector, second: Vector, addend: Vector) -> Vector:
 def _multiply_add(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, result = values[0].type, signature.return_type
     name = f"llvm.fmuladd.v{result.count}f64" if isinstance(result, Lanes) else "llvm.fmuladd.f64"
-    function = ir.FunctionType(kind, [kind] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, function, name), values)
+    return _intrinsic(builder, name, kind, values)
 
 
 def bitcast(value: Vector, dtype: Any) -> Vector:
@@ -252,20 +251,41 @@ def transpose_pairs(context: Any, builder: Any, signature: Any, values: Any) -> 
     return context.make_tuple(builder, signature.return_type, halves)
 
 
+def _intrinsic(builder: Any, name: str, result: Any, values: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+@primitive(lambda lanes: types.boolean(lanes))
+def any_lane(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`any_lane(condition)`: whether it holds anywhere."""
+    bits = ir.IntType(signature.args[0].count)
+    return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
+
+
+@primitive(lambda lanes: lanes.dtype(lanes))
+def largest_lane(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`largest_lane(lanes)`: their maximum."""
+    lanes, count = values[0], signature.args[0].count
+    while count > 1:
+        count //= 2
+        halves = [_shuffle(builder, lanes, lanes, list(range(at, at + count))) for at in (0, count)]
+        lanes = builder.select(_compare(builder, signature.return_type, ">", *halves), *halves)
+    return builder.extract_element(lanes, _INDEX(0))
+
+
 @primitive(lambda table, indices: indices(table, indices))
 def look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`look_up(table, indices)`: for each of 32 bytes below 16, that entry of a table of 16 bytes."""
+    """`look_up(table, indices)`: 32 bytes from a table of 16, or 8 int32s from a table of 8."""
     table, indices = values
-    count = signature.return_type.count
-    features = context.codegen().magic_tuple()[2].split(",")
-    if "+avx2" not in features:
-        result = indices
-        for lane in map(_INDEX, range(count)):
-            entry = builder.extract_element(table, builder.extract_element(indices, lane))
-            result = builder.insert_element(result, entry, lane)
-        return result
-    # LLVM has no portable byte shuffle, and takes long to recognise one in the code above.
-    table = _shuffle(builder, table, table, list(range(32)))
-    kind = ir.FunctionType(table.type, [table.type] * 2)
-    shuffle = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.pshuf.b")
-    return builder.call(shuffle, [table, indices])
+    # LLVM has no portable form of this, and is slow to recognise it when done lane by lane.
+    if "+avx2" in context.codegen().magic_tuple()[2].split(","):
+        if signature.return_type.count == 8:
+            return _intrinsic(builder, "llvm.x86.avx2.permd", table.type, [table, indices])
+        table = _shuffle(builder, table, table, list(range(32)))
+        return _intrinsic(builder, "llvm.x86.avx2.pshuf.b", table.type, [table, indices])
+    result = indices
+    for lane in map(_INDEX, range(signature.return_type.count)):
+        entry = builder.extract_element(table, builder.extract_element(indices, lane))
+        result = builder.insert_element(result, entry, lane)
+    return result

@@ -17,6 +17,7 @@ from stagewise.kernels.growth import Candidates, Growth
 from stagewise.runtime.jit import helper
 from stagewise.runtime.spans import (
     ByteMatrix,
+    Floats,
     IndexMatrix,
     Indices,
     IntegerMatrix,
@@ -75,6 +76,7 @@ class Workspace(Struct):
     sample_key: int = 0
     sample_limit: int = 0  # A row is in the sample if its draw is at most this.
     stripe_starts: Integers
+    shuffles: Indices
     rows: IndexMatrix  # By the parity of a node's depth.
     ranges: IndexMatrix  # By node: each stripe's start and stop in `rows`.
 
@@ -90,6 +92,7 @@ class Workspace(Struct):
     job_count: int = 0
     leftover_count: int = 0
     allowed: ByteMatrix  # By job and side, then feature.
+    floors: Floats  # By job and side: a score that some split has reached.
     found: Candidates  # By job, side and tile.
     found_sets: ByteMatrix
 

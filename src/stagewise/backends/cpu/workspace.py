@@ -5,6 +5,7 @@ import numpy as np
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import CANDIDATE, Growth
 from stagewise.kernels.histogram import STAGING_WORDS
+from stagewise.kernels.partition import make_shuffles
 from stagewise.kernels.scan import sorting_words
 from stagewise.kernels.search import TASKS_PER_THREAD
 from stagewise.kernels.workspace import JOB, LEFTOVER, PIECE, Layout, Workspace
@@ -40,6 +41,7 @@ def build_workspace(
         fixed=fixed,
         first_row=first_row,
         stripe_starts=np.arange(stripes + 1) * layout.row_count // stripes,
+        shuffles=make_shuffles(),
         rows=rows,
         ranges=np.zeros((len(growth.nodes), 2 * stripes), np.int32),
         pool=aligned_zeros((slots, slot_bytes(layout) // 8), np.int64),
@@ -51,6 +53,7 @@ def build_workspace(
         task_starts=np.zeros(tasks + 1, np.int64),
         leftovers=np.zeros(jobs * tiles, LEFTOVER),
         allowed=np.ones((2 * jobs, len(layout.bin_counts)), np.uint8),
+        floors=np.zeros(2 * jobs),
         found=np.zeros(2 * jobs * tiles, CANDIDATE),
         found_sets=np.zeros((2 * jobs * tiles, growth.category_sets.shape[1]), np.uint8),
         staging=aligned_zeros((team.size, STAGING_WORDS), np.int64),
