@@ -17,7 +17,6 @@ from stagewise.runtime.spans import Bytes, Floats, Indices, view
 
 # `find_leaves` needs room for a block's leaves and as much again.
 LEAF_SCRATCH = 2 * BLOCK_ROWS
-HALF = BLOCK_ROWS // 2
 
 
 @helper
@@ -28,7 +27,7 @@ def _members(codes: Vector, category_set: Bytes) -> Vector:
     return (where(codes > 127, high, low) & look_up(bits, codes & 7)) > 0
 
 
-@helper
+@kernel
 def _write_sides(
     run: Bytes, width: int, splits: Splits, sets: Bytes, first_row: int, sides: Bytes
 ) -> None:
@@ -49,10 +48,10 @@ def _write_sides(
 
 @kernel
 def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: Indices) -> None:
-    """Apply each split in turn to all of the block's rows, whose leaves stay in registers."""
+    """Apply each split in turn to all of the block's rows."""
     data, starts, widths, sides = codes.data, codes.starts, codes.widths, view(leaves, np.uint8)
-    # Half a block at a time leaves AVX2 enough registers, and it compares signed bytes faster.
-    first_half = second_half = full(HALF, np.int8(0))
+    current = view(leaves[BLOCK_ROWS:], np.int8)
+    store(current, 0, full(BLOCK_ROWS, np.int8(0)))
     for number in range(len(splits)):
         split = splits[number]
         run, width = data[starts[split.feature] :], widths[split.feature]
@@ -61,13 +60,12 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
         else:
             _write_sides(run, width, splits[number:], sets, first_row, sides)
             run, last_left, missing_right = sides, 0, 0
-        signed, offset = view(run, np.int8), missing_right + 128
-        right = above(load(signed, 0, HALF), last_left, offset, -1)
-        first_half = where((first_half == split.leaf) & right, number + 1, first_half)
-        right = above(load(signed, HALF, HALF), last_left, offset, -1)
-        second_half = where((second_half == split.leaf) & right, number + 1, second_half)
-    store(leaves, 0, convert(first_half, np.int32))
-    store(leaves, HALF, convert(second_half, np.int32))
+        # Moved down by 128, since AVX2 compares only signed bytes.
+        signed, offset, divided = view(run, np.int8), missing_right + 128, split.leaf
+        for row in range(0, BLOCK_ROWS, 64):
+            leaf, right = load(current, row, 64), above(load(signed, row, 64), last_left, offset, -1)
+            store(current, row, where((leaf == divided) & right, number + 1, leaf))
+    store(leaves, 0, convert(load(current, 0, BLOCK_ROWS), np.int32))
 
 
 @kernel
