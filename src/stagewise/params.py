@@ -100,6 +100,8 @@ RULES = {
     | Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
     | _NONE,
     "n_jobs": _whole(1, MOST_THREADS) | _whole(-MOST_THREADS, -1) | _NONE,
+    "time_limit": _number("a number of seconds above 0", lambda value: value > 0) | _NONE,
+    "warm_start": _one_of(True, False),
     "device": _one_of("cpu"),
     "verbose": _one_of(True, False, AUTO) | _whole(0),
 }

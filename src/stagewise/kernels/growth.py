@@ -80,7 +80,9 @@ def shrink(gradient: Vector, l1: float) -> Vector:
 
 
 @helper
-def separation(left: Vector, left_weight: Vector, total: Vector, weights: float) -> tuple[Vector, Vector]:
+def separation(
+    left: Vector, left_weight: Vector, total: Vector, weights: float
+) -> tuple[Vector, Vector]:
     """The part of a split's gain that comes from its sides' differing, as a fraction.
 
     With G for a shrunk gradient and W for a hessian plus L2, the sides' sum of G²/W is

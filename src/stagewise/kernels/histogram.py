@@ -100,7 +100,12 @@ def _stage(work: Workspace, block_number: int, count: int, narrow: bool, staging
         for ahead in range(place + 32, place + 36):
             prefetch(row_words, rows[ahead] * stride)
             prefetch(gradients, rows[ahead])
-        first, second, third, fourth = rows[place], rows[place + 1], rows[place + 2], rows[place + 3]
+        first, second, third, fourth = (
+            rows[place],
+            rows[place + 1],
+            rows[place + 2],
+            rows[place + 3],
+        )
         for word in range(0, BLOCK_WORDS, 2):
             if word < words:
                 evens = _gather_two(row_words[word:], first * stride, third * stride)

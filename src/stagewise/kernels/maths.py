@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagewise.kernels.simd import Vector, bitcast, maximum, minimum, multiply_add
 from stagewise.runtime.jit import helper
@@ -69,6 +70,12 @@ def draw(key: Vector, number: Vector) -> Vector:
     state = (state ^ ((state >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
     state = (state ^ ((state >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
     return (state ^ ((state >> 31) & 0x1FFFFFFFF)) & 0x7FFFFFFFFFFFFFFF
+
+
+def even_sample(total: int, size: int, key: int) -> NDArray[np.int64]:
+    """`size` numbers below `total`, in order: a random one from each of so many equal runs."""
+    bounds = np.arange(size + 1) * total // max(size, 1)
+    return bounds[:-1] + draw(key, np.arange(size)) % np.diff(bounds)  # type: ignore[no-any-return]
 
 
 def derive_key(seed: int, *purposes: int) -> int:

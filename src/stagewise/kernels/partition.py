@@ -44,7 +44,9 @@ def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
 
 
 @helper
-def _goes_right(row: int, run: Bytes, width: int, last_left: int, missing_right: int, members: Bytes) -> Any:
+def _goes_right(
+    row: int, run: Bytes, width: int, last_left: int, missing_right: int, members: Bytes
+) -> Any:
     code = run[row] if width == 1 else read_code(run, 2, row)
     if len(members):
         return member(code, members)
@@ -67,7 +69,9 @@ def _divide(
     while right - left >= 2 * GROUP:  # Each side is written a whole group, some of it in vain.
         sides = 0
         for place in range(GROUP):
-            sides += sides + _goes_right(source[done + place], run, width, last_left, missing_right, members)
+            sides += sides + _goes_right(
+                source[done + place], run, width, last_left, missing_right, members
+            )
         rows = look_up(load(source, done, GROUP), load(shuffles, sides * GROUP, GROUP))
         store(target, left, rows)
         store(target, right - GROUP, rows)
@@ -94,8 +98,12 @@ def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
         run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
         members = growth.category_sets[number][: split.set_bytes]
         if width == 1 and not len(members):  # The common case, in a loop of its own.
-            count = _divide(source, target, work.shuffles, run, 1, split.bin, split.missing_right, members[:0])
+            count = _divide(
+                source, target, work.shuffles, run, 1, split.bin, split.missing_right, members[:0]
+            )
         else:
-            count = _divide(source, target, work.shuffles, run, width, split.bin, split.missing_right, members)
+            count = _divide(
+                source, target, work.shuffles, run, width, split.bin, split.missing_right, members
+            )
         left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
         left[0], left[1], right[0], right[1] = start, start + count, start + count, stop

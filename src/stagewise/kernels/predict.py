@@ -27,7 +27,7 @@ class Scoring(Struct):
     codes: Codes  # A block of rows for each thread.
     scratch: IndexMatrix  # By thread.
     scores: FloatMatrix  # By output, to be added to. Tree t serves output t modulo their number.
-    leaves: IndexMatrix  # By row and tree, to be filled instead if it is not empty.
+    leaves: IndexMatrix  # By tree and row, to be filled instead if it is not empty.
 
 
 @kernel
@@ -46,8 +46,9 @@ def score_task(job: Scoring, block: int, thread: int) -> None:
         splits = trees.splits[trees.starts[tree] : trees.starts[tree + 1]]
         find_leaves(job.codes, splits, trees.category_sets, own, count, found)
         if len(job.leaves):
+            leaves = job.leaves[tree - job.first_tree][first:]
             for row in range(count):
-                job.leaves[first + row][tree] = found[row]
+                leaves[row] = found[row]
         else:
             scores = job.scores[tree % len(job.scores)][first:]
             add_leaf_values(trees.values[trees.starts[tree] + tree :], found, scores, count)

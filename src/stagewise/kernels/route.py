@@ -63,7 +63,10 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
         # Moved down by 128, since AVX2 compares only signed bytes.
         signed, offset, divided = view(run, np.int8), missing_right + 128, split.leaf
         for row in range(0, BLOCK_ROWS, 64):
-            leaf, right = load(current, row, 64), above(load(signed, row, 64), last_left, offset, -1)
+            leaf, right = (
+                load(current, row, 64),
+                above(load(signed, row, 64), last_left, offset, -1),
+            )
             store(current, row, where((leaf == divided) & right, number + 1, leaf))
     store(leaves, 0, convert(load(current, 0, BLOCK_ROWS), np.int32))
 

@@ -7,7 +7,18 @@ from stagewise.kernels.codes import Record
 from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.growth import TIE, beats, separation, shrink
 from stagewise.kernels.maths import as_float
-from stagewise.kernels.simd import any_lane, full, lane_numbers, largest_lane, load, maximum, minimum, store, transpose_pairs, where
+from stagewise.kernels.simd import (
+    any_lane,
+    full,
+    lane_numbers,
+    largest_lane,
+    load,
+    maximum,
+    minimum,
+    store,
+    transpose_pairs,
+    where,
+)
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, tile_of
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Integers, view
@@ -25,7 +36,14 @@ def sorting_words(category_height: int) -> int:
 
 @kernel
 def _scan(
-    work: Workspace, side: int, cells: Integers, lanes: int, gradient: int, packed: int, first: int, out: Integers
+    work: Workspace,
+    side: int,
+    cells: Integers,
+    lanes: int,
+    gradient: int,
+    packed: int,
+    first: int,
+    out: Integers,
 ) -> None:
     """The best threshold in each of `lanes` (a bit each), with the left side from bin `first` on.
 
@@ -45,7 +63,10 @@ def _scan(
     left_gradient = left_packed = best_bin = full(LANES, 0)
     best = full(LANES, 0.0)
     for code in range(first, len(cells) // BIN_WORDS):
-        evens, odds = load(cells, code * BIN_WORDS, LANES), load(cells, code * BIN_WORDS + LANES, LANES)
+        evens, odds = (
+            load(cells, code * BIN_WORDS, LANES),
+            load(cells, code * BIN_WORDS + LANES, LANES),
+        )
         more_gradient, more_packed = transpose_pairs(evens, odds)
         left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
         left_hessian, left_count = unpack(left_packed, bits)

@@ -35,6 +35,10 @@ class Loss(ABC):
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         """From scores shaped (outputs, rows) to predictions, a row for each. May reuse `scores`."""
 
+    @abstractmethod
+    def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
+        """Scores, shaped (outputs, rows), that predict these targets."""
+
 
 class SquaredError(Loss):
     name = "squared_error"
@@ -55,6 +59,9 @@ class SquaredError(Loss):
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         return scores[0]  # type: ignore[no-any-return]
 
+    def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
+        return targets[None].copy()
+
 
 class BinaryLogLoss(Loss):
     name = "binary_log_loss"
@@ -68,6 +75,9 @@ class BinaryLogLoss(Loss):
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         with np.errstate(over="ignore"):
             return 1 / (1 + np.exp(scores[0][:, None] * [1.0, -1.0]))  # type: ignore[no-any-return]
+
+    def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
+        return LOGIT_STEP_CAP * (2 * targets[None] - 1)
 
 
 class MulticlassLogLoss(Loss):
@@ -86,6 +96,9 @@ class MulticlassLogLoss(Loss):
         scores /= scores.sum(axis=0)
         return np.ascontiguousarray(scores.T)
 
+    def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
+        return LOGIT_STEP_CAP * (np.arange(self.outputs)[:, None] == targets)  # type: ignore[no-any-return]
+
 
 def _log_frequencies(
     targets: Floats, weights: Floats | None, classes: int, shards: Collective
@@ -94,7 +107,9 @@ def _log_frequencies(
         totals = shards.sum(np.bincount(targets.astype(np.int64), minlength=classes))
     else:
         totals = np.array([shards.exact_sum(weights[targets == label]) for label in range(classes)])
-    return np.log(np.maximum(totals / totals.sum(), 1e-300))  # type: ignore[no-any-return]
+    # A class whose rows all went to validation still needs a finite score.
+    totals = np.where(totals > 0, totals, totals[totals > 0].min() / 2)
+    return np.log(totals / totals.sum())  # type: ignore[no-any-return]
 
 
 LOSSES: dict[str, type[Loss]] = {

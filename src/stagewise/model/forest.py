@@ -1,7 +1,7 @@
 """A model's trees, in flat arrays, over its features' own values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.runtime.spans import Bytes, Floats, Indices, Integers
+
+ARRAY_TYPES = {
+    "split_counts": np.int32,
+    "features": np.int32,
+    "divided_leaves": np.int32,
+    "thresholds": np.float64,
+    "missing_right": np.uint8,
+    "set_sizes": np.int32,
+    "gains": np.float64,
+    "category_sets": np.uint8,
+    "values": np.float64,
+    "counts": np.int64,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +50,11 @@ class Forest:
         return np.concatenate([[0], np.cumsum(self.split_counts, dtype=np.int64)])
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: getattr(self, name) for name in ARRAY_TYPES}
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(**{name: np.empty(0, kind) for name, kind in ARRAY_TYPES.items()})
 
     @classmethod
     def join(cls, forests: Sequence[Self]) -> Self:

@@ -39,18 +39,15 @@ class Predictor:
             values=forest.values,
         )
         link_trees(self.trees, np.empty(forest.split_counts.max(initial=0) + 1, np.int32))
-        self.tree_count = len(forest.split_counts)
 
-    def add_scores(
-        self, features: Features, scores: FloatMatrix, trees: range, n_jobs: int | None
-    ) -> None:
-        """Add some trees' values to `scores`, which is shaped (outputs, rows)."""
-        self._run(features, trees, scores, _NO_LEAVES, n_jobs)
+    def add_scores(self, features: Features, scores: FloatMatrix, n_jobs: int | None) -> None:
+        """Add every tree's values to `scores`, which is shaped (outputs, rows)."""
+        self._run(features, range(len(self.trees.starts) - 1), scores, _NO_LEAVES, n_jobs)
 
-    def leaves(self, features: Features, n_jobs: int | None) -> IndexMatrix:
-        """Each row's leaf in each tree."""
-        leaves = np.empty((features.row_count, self.tree_count), np.int32)
-        self._run(features, range(self.tree_count), _NO_SCORES, leaves, n_jobs)
+    def leaves(self, features: Features, trees: range, n_jobs: int | None) -> IndexMatrix:
+        """The leaf of each row in some trees, shaped (trees, rows)."""
+        leaves = np.empty((len(trees), features.row_count), np.int32)
+        self._run(features, trees, _NO_SCORES, leaves, n_jobs)
         return leaves
 
     def _run(
@@ -97,6 +94,8 @@ def _bin_thresholds(
     for feature in numeric:
         splits = order[bounds[feature] : bounds[feature + 1]]
         distinct, places = np.unique(forest.thresholds[splits], return_inverse=True)
+        if len(distinct) > 65_535:
+            raise ValueError("the model has more than 65,535 thresholds on one feature")
         bins[splits] = places + 1
         edges.append(distinct[distinct < np.inf])
     return Binning.from_edges(edges, category_counts), bins

@@ -19,7 +19,7 @@ from stagewise.kernels.encode import (
     encode_task,
     order_key,
 )
-from stagewise.kernels.maths import draw
+from stagewise.kernels.maths import even_sample
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Floats, Indices, Integers, aligned_zeros
 from stagewise.runtime.team import Team
@@ -126,11 +126,10 @@ def find_bins(
 def _sample(
     row_count: int, max_bins: int, key: int, collective: Collective
 ) -> tuple[Indices, bool]:
-    """One row from each of equal runs, chosen by global row number. Also whether that is all."""
+    """This shard's part of a sample chosen by global row number, and whether that is all rows."""
     first, total = collective.position(row_count)
     size = min(total, max(LEAST_SAMPLE_PER_BIN * max_bins, min(total // 8, LARGEST_SAMPLE)))
-    bounds = np.arange(size + 1) * total // size
-    rows = bounds[:-1] + draw(key, np.arange(size)) % np.diff(bounds) - first
+    rows = even_sample(total, size, key) - first
     return rows[(rows >= 0) & (rows < row_count)].astype(np.int32), size == total
 
 

@@ -37,6 +37,13 @@ class Features:
         read_table(self.sources, rows, table)
         return table
 
+    def hash_into(self, digest: Any) -> None:
+        step = max(1, (1 << 20) // len(self.sources))
+        for first in range(0, self.row_count, step):
+            digest.update(
+                self.read(np.arange(first, min(first + step, self.row_count), dtype=np.int32))
+            )
+
 
 def _readable(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype == np.bool_:
@@ -50,5 +57,5 @@ def _readable(array: NDArray[Any]) -> NDArray[Any]:
 
 def _describe(vector: NDArray[Any]) -> tuple[int, int, int, int]:
     stride = vector.strides[0]
-    size = stride * (len(vector) - 1) + vector.itemsize
+    size = stride * (len(vector) - 1) + vector.itemsize if len(vector) else 0
     return vector.ctypes.data, stride, size, READABLE.index(vector.dtype)

@@ -5,7 +5,6 @@ from typing import Protocol
 from stagewise.backends.protocol import Backend, Losses
 from stagewise.kernels.maths import derive_key
 from stagewise.losses.catalog import Loss
-from stagewise.params import Settings
 from stagewise.training.grower import Grower, Grown
 
 
@@ -15,17 +14,17 @@ class Watcher(Protocol):
 
 
 def boost(
-    backend: Backend, loss: Loss, settings: Settings, stages: range, seed: int, watcher: Watcher
+    backend: Backend, grower: Grower, loss: Loss, stages: range, seed: int, watcher: Watcher
 ) -> list[Grown]:
     """Add trees to the back end's scores, each fitted to the gradients that the others left."""
-    grower, trees = Grower(backend, settings), list[Grown]()
+    trees: list[Grown] = []
     row_key, feature_key = derive_key(seed, 1), derive_key(seed, 2)
     stop = watcher.should_stop(trees, backend.take_gradients())
     for stage in stages:
         if stop:
             break
         for output in range(loss.outputs):
-            backend.aim(output, settings.subsample, row_key ^ stage)
+            backend.aim(output, grower.settings.subsample, row_key ^ stage)
             grower.grow(feature_key ^ (stage * loss.outputs + output))
             trees.append(grower.set_leaves(*backend.leaf_sums(), loss.step_cap))
             backend.add_tree()

@@ -1,6 +1,7 @@
 """The grower: one tree at a time, from what a back end says about batches of nodes."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,9 @@ class Grown(NamedTuple):
 
 
 class Grower:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, backend: Backend, settings: Settings, known: Iterable[Grown] = ()) -> None:
+        """`known` are the first trees, as an earlier try at the very same run grew them."""
+        self.settings, self.known = settings, iter(known)
         self.growth = growth = _make_growth(backend, settings)
         leaves = growth.max_leaves
         self.tree = Tree(
@@ -43,10 +45,18 @@ class Grower:
 
     def grow(self, key: int) -> None:
         """Choose the splits of the next tree."""
+        if known := next(self.known, None):
+            self._restore(known)
+            return
         plant(self.growth, key)
         while grow(self.growth, *self.search):
             pass  # Python gets its turn here, to notice an interrupt.
         harvest(self.growth, self.tree)
+
+    def _restore(self, known: Grown) -> None:
+        self.tree.split_count, self.tree.set_bytes = len(known.splits), len(known.category_sets)
+        for name, array in known._asdict().items():
+            getattr(self.tree, name)[: len(array)] = array
 
     def set_leaves(self, gradients: Floats, hessians: Floats, step_cap: float) -> Grown:
         """Give each leaf its Newton step, times the learning rate."""

@@ -1,0 +1,65 @@
+"""The whole way from raw columns to an answer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stagewise.losses.catalog import Loss
+from stagewise.model.forest import Forest
+from stagewise.model.predictor import Predictor
+from stagewise.runtime.spans import FloatMatrix, Floats
+from stagewise.tables.features import Features
+from stagewise.tables.schema import Schema
+
+LEAVES_AT_ONCE = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A stage is one tree for each output. Scores are shaped (outputs, rows)."""
+
+    schema: Schema
+    loss: Loss
+    baseline: Floats
+    forest: Forest
+
+    @property
+    def stage_count(self) -> int:
+        return len(self.forest.split_counts) // self.loss.outputs
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.forest, self.schema.category_counts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out the predictor, which holds addresses."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def _start(self, features: Features) -> FloatMatrix:
+        return np.repeat(self.baseline[:, None], features.row_count, axis=1)
+
+    def scores(self, features: Features, n_jobs: int | None) -> FloatMatrix:
+        scores = self._start(features)
+        self.predictor.add_scores(features, scores, n_jobs)
+        return scores
+
+    def staged_scores(self, features: Features, n_jobs: int | None) -> Iterator[FloatMatrix]:
+        scores, outputs, forest = self._start(features), self.loss.outputs, self.forest
+        step = outputs * max(1, LEAVES_AT_ONCE // max(1, scores.size))
+        for first in range(0, len(forest.split_counts), step):
+            trees = range(first, min(first + step, len(forest.split_counts)))
+            for tree, leaves in zip(
+                trees, self.predictor.leaves(features, trees, n_jobs), strict=True
+            ):
+                scores[tree % outputs] += forest.values[forest.starts[tree] + tree :].take(leaves)
+                if (tree + 1) % outputs == 0:
+                    yield scores.copy()
+
+    def importances(self) -> Floats:
+        """Each column's share of the gain of all splits."""
+        columns = self.schema.feature_columns[self.forest.features]
+        gains = np.bincount(columns, self.forest.gains, len(self.schema.meanings)).astype(float)
+        return gains / (gains.sum() or 1.0)

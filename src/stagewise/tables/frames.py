@@ -1,0 +1,73 @@
+"""Columns from pandas, and from Polars and Arrow by way of Narwhals. None of them is imported."""
+
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.tables.columns import Column, Labels, Numbers, from_array, from_objects
+from stagewise.tables.times import times_from_array
+
+
+def from_pandas(series: Any) -> Column:
+    pandas, dtype = sys.modules["pandas"], series.dtype
+    if isinstance(dtype, np.dtype):
+        return from_array(series.to_numpy())
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return Labels(series.array.codes.astype(np.int64), dtype.categories.tolist(), True)
+    if isinstance(dtype, pandas.StringDtype):
+        codes, labels = series.array.factorize()
+        return Labels(codes, labels.to_numpy().tolist())
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return times_from_array(series.array.tz_convert(None).to_numpy(), dtype.tz)
+    if isinstance(dtype, pandas.PeriodDtype):
+        return from_array(series.array.to_timestamp().to_numpy())
+    if isinstance(dtype, pandas.ArrowDtype):
+        return from_series(series.array.__arrow_array__())
+    if isinstance(dtype, pandas.SparseDtype):
+        return from_array(np.asarray(series))
+    if dtype.kind == "f":
+        return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=np.nan))
+    if dtype.kind in "biu":
+        return Numbers(series.to_numpy(dtype.numpy_dtype, na_value=0), series.isna().to_numpy())
+    return from_objects(series.tolist())
+
+
+def from_series(native: Any) -> Column:
+    """From a Polars series or an Arrow chunked array."""
+    import narwhals
+
+    series = narwhals.from_native(native, series_only=True)
+    dtype = series.dtype
+    if dtype.is_float():
+        return Numbers(series.to_numpy())
+    if (dtype.is_integer() and "128" not in str(dtype)) or dtype == narwhals.Boolean:
+        if not series.null_count():
+            return Numbers(series.to_numpy())
+        filled = series.fill_null(False if dtype == narwhals.Boolean else 0)
+        return Numbers(filled.to_numpy(), series.is_null().to_numpy())
+    if dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum):
+        read = _polars_labels if series.implementation.is_polars() else _arrow_labels
+        return replace(read(native), is_declared=dtype != narwhals.String)
+    if dtype in (narwhals.Datetime, narwhals.Duration, narwhals.Date):
+        return times_from_array(native.to_numpy(), getattr(dtype, "time_zone", None))
+    return from_objects(series.to_list())
+
+
+def _polars_labels(series: Any) -> Labels:
+    polars, text = sys.modules["polars"], series.cast(str)
+    labels = text.drop_nulls().unique()
+    codes = text.cast(polars.Enum(labels)).to_physical().cast(polars.Int64).fill_null(-1)
+    return Labels(codes.to_numpy(), labels.to_list())
+
+
+def _arrow_labels(array: Any) -> Labels:
+    encoded = array.dictionary_encode().combine_chunks()
+    column = Labels(
+        encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+    )
+    if not encoded.dictionary.null_count:
+        return column
+    places = [-1 if label is None else place for place, label in enumerate(column.labels)]
+    return replace(column, codes=column.spread(places, -1)).used()

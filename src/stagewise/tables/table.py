@@ -1,0 +1,159 @@
+"""Any container of rows, as columns that are read only when they are wanted."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.tables.columns import Column, Labels, Numbers, from_array, from_objects
+from stagewise.tables.frames import from_pandas, from_series
+from stagewise.tables.times import Times
+
+MOST_ROWS = 2**31 - 2**16
+MOST_COLUMNS = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    row_count: int
+    column_count: int
+    column: Callable[[int], Column]
+    names: list[Any] | None = None
+    matrix: Any = None  # The whole table, if it is an array or a sparse matrix of numbers.
+
+    def take(self, rows: NDArray[Any]) -> "Table":
+        if self.matrix is not None:
+            return replace(as_table(self.matrix[rows]), names=self.names)
+        return replace(
+            self, row_count=len(rows), column=lambda place: self.column(place).take(rows)
+        )
+
+
+def as_table(data: Any) -> Table:
+    if isinstance(data, Table):
+        return data
+    table = _convert(data)
+    if table.row_count > MOST_ROWS or table.column_count > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {table.row_count:,} rows and {table.column_count:,} columns; "
+            f"the limits are {MOST_ROWS:,} and {MOST_COLUMNS:,}"
+        )
+    return table
+
+
+def _is_instance(value: Any, module: str, *classes: str) -> bool:
+    loaded = sys.modules.get(module)
+    return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
+
+
+def _convert(data: Any) -> Table:
+    if _is_instance(data, "pandas", "DataFrame"):
+        series = [values for _, values in data.items()]
+        return _named(list(data.columns), len(data), lambda place: from_pandas(series[place]))
+    if _is_instance(data, "polars", "DataFrame"):
+        return _named(data.columns, len(data), lambda place: from_series(data.to_series(place)))
+    if _is_instance(data, "pyarrow", "Table", "RecordBatch"):
+        return _named(
+            data.column_names, len(data), lambda place: as_column(data.column(place), "X")
+        )
+    if _is_instance(data, "polars", "LazyFrame"):
+        raise ValueError("X is a LazyFrame: call collect() on it first")
+    if _is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
+        return _from_sparse(data)
+    if isinstance(data, Mapping):
+        return _from_columns(data)
+    if isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
+        return _from_records(data)
+    return _from_array(_to_array(data, "X"))
+
+
+def _named(names: list[Any], row_count: int, column: Callable[[int], Column]) -> Table:
+    return Table(row_count, len(names), column, names)
+
+
+def _from_columns(data: Mapping[Any, Any]) -> Table:
+    columns = [as_column(values, f"column {name!r}") for name, values in data.items()]
+    lengths = Counter(len(column.missing()) for column in columns)
+    if len(lengths) > 1:
+        raise ValueError(f"the columns of X differ in length: {sorted(lengths)}")
+    return _named(list(data), next(iter(lengths), 0), columns.__getitem__)
+
+
+def _from_records(rows: Sequence[Any]) -> Table:
+    """A key that some rows lack is a missing value there."""
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise ValueError(f"X is a list of dicts, but row {number} is a {type(row).__name__}")
+    names = list({name: None for row in rows for name in row})
+    return _named(
+        names, len(rows), lambda place: from_objects([row.get(names[place]) for row in rows])
+    )
+
+
+def _from_sparse(matrix: Any) -> Table:
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+        raise ValueError(f"a sparse X must be a 2-D matrix of real numbers; got {matrix!r}")
+    matrix = matrix.tocsr()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return Table(
+        *matrix.shape, lambda place: Numbers(matrix[:, [place]].toarray()[:, 0]), None, matrix
+    )
+
+
+def _from_array(array: NDArray[Any]) -> Table:
+    if array.dtype.names and array.ndim == 1:
+        names = list(array.dtype.names)
+        return _named(names, len(array), lambda place: from_array(array[names[place]]))
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your data "
+            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row"
+        )
+    is_plain = array.dtype.kind in "biuf" and not isinstance(array, np.ma.MaskedArray)
+    return Table(
+        *array.shape, lambda place: from_array(array[:, place]), None, array if is_plain else None
+    )
+
+
+def _to_array(data: Any, name: str) -> NDArray[Any]:
+    if isinstance(data, np.ma.MaskedArray):
+        return data
+    if isinstance(data, str | bytes) or data is None:
+        raise ValueError(f"{name} must be an array, a list or a data frame; got {data!r}")
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise ValueError(f"the rows of {name} differ in length") from None
+    # NumPy would turn the numbers beside a string into text.
+    return (
+        np.array(data, object) if array.dtype.kind in "US" and isinstance(data, Sequence) else array
+    )
+
+
+def as_column(data: Any, name: str) -> Column:
+    """One value for each row, from a vector or from a table of one column."""
+    if isinstance(data, Numbers | Labels | Times):
+        return data
+    if _is_instance(data, "pandas", "Categorical", "Index") or _is_instance(
+        data, "pandas.api.extensions", "ExtensionArray"
+    ):
+        data = sys.modules["pandas"].Series(data)
+    if _is_instance(data, "pandas", "Series"):
+        return from_pandas(data)
+    if _is_instance(data, "pyarrow", "Array"):
+        data = sys.modules["pyarrow"].chunked_array([data])
+    if _is_instance(data, "polars", "Series") or _is_instance(data, "pyarrow", "ChunkedArray"):
+        return from_series(data)
+    if len(getattr(data, "shape", ())) != 2:
+        data = _to_array(data, name)
+    if len(data.shape) == 1:
+        return from_array(data)
+    if data.shape[1:] != (1,):
+        raise ValueError(f"{name} must have one value for each row, but has shape {data.shape}")
+    return as_table(data).column(0)

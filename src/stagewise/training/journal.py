@@ -1,0 +1,59 @@
+"""The trees of each run of a fit so far. A fit is deterministic, so replaying them resumes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stagewise.kernels.codes import SPLIT, set_size
+from stagewise.kernels.route import link_splits
+from stagewise.model.container import Arrays, require
+from stagewise.model.model import Model
+from stagewise.tables.binning import Binning
+from stagewise.training.grower import Grown
+
+_PREFIX = "journal/"
+
+
+@dataclass(eq=False)
+class Journal:
+    runs: dict[str, list[Grown]] = field(default_factory=dict)
+    # Called after each stage that was not replayed, with a way to get the model so far.
+    on_stage: Callable[[Callable[[], Model]], None] = lambda _model: None
+
+    def replay(self, run: str, binning: Binning) -> list[Grown]:
+        """A run's trees, checked as a model is, since they may come from a file."""
+        trees = self.runs.get(run, [])
+        for tree in trees:
+            features, leaves, starts = (
+                tree.splits[name] for name in ("feature", "leaf", "set_start")
+            )
+            require(
+                np.all((features >= 0) & (features < len(binning.bin_counts))), "bad checkpoint"
+            )
+            require(np.all((leaves >= 0) & (leaves <= np.arange(len(leaves)))), "bad checkpoint")
+            ends = starts + set_size(binning.bin_counts[features])
+            require(np.all((starts < 0) | (ends <= len(tree.category_sets))), "bad checkpoint")
+            link_splits(tree.splits, np.empty(len(leaves) + 1, np.int32))
+        return trees
+
+
+def journal_to_arrays(journal: Journal) -> Arrays:
+    arrays = {}
+    for run, trees in journal.runs.items():
+        for name, parts in zip(Grown._fields, zip(*trees, strict=True), strict=True):
+            joined = np.concatenate(parts)
+            arrays[f"{_PREFIX}{run}/{name}"] = joined.view(np.int32) if name == "splits" else joined
+            arrays[f"{_PREFIX}{run}/{name}/sizes"] = np.array([len(part) for part in parts])
+    return arrays
+
+
+def journal_from_arrays(arrays: Arrays) -> Journal:
+    def parts(run: str, name: str) -> list[np.ndarray]:
+        joined, sizes = arrays[f"{_PREFIX}{run}/{name}"], arrays[f"{_PREFIX}{run}/{name}/sizes"]
+        return np.split(joined.view(SPLIT) if name == "splits" else joined, np.cumsum(sizes)[:-1])
+
+    runs = {name.split("/")[1] for name in arrays if name.startswith(_PREFIX)}
+    return Journal(
+        {run: list(map(Grown, *(parts(run, name) for name in Grown._fields))) for run in runs}
+    )
