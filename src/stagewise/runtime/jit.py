@@ -33,6 +33,7 @@ Result = TypeVar("Result")
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 _COMPILED_FOLDERS = ("runtime", "kernels", "losses")
 _HELPERS: set[Any] = set()
+_KERNELS: list["Kernel[Any, Any]"] = []
 
 
 def helper(function: Function) -> Function:
@@ -56,6 +57,7 @@ class Kernel(Generic[Arguments, Result]):
         self._takes_arrays = any(isinstance(kind, Span) for kind in self.parameters)
         self._compiled: Any = None
         self.__doc__ = function.__doc__
+        _KERNELS.append(self)
 
     @cached_property
     def address(self) -> int:
@@ -90,6 +92,12 @@ class Kernel(Generic[Arguments, Result]):
 
 
 kernel = Kernel
+
+
+def compile_all() -> None:
+    """Compile or load every kernel that has been defined so far."""
+    for each in _KERNELS:
+        each.address  # noqa: B018
 
 
 def _c_types(kind: Any) -> list[Any]:

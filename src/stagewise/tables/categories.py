@@ -81,27 +81,29 @@ def apply_codes(column: Labels, codes: Mapping[Label, int]) -> Indices:
     """Each row's code, which is 0 for a missing or an unseen label."""
     if len(column.labels) > len(column.codes):
         column = column.used()
-    found = [
-        codes.get(label if type(label) is str else canonical(label), 0) for label in column.labels
-    ]
-    if not any(found) and codes:
-        found = _match_across_types(column.used().labels, column.labels, codes)
-    return column.spread(np.array(found, np.int32), np.int32(0))
+    labels = [label if type(label) is str else canonical(label) for label in column.labels]
+    found = np.array([codes.get(label, 0) for label in labels], np.int32)
+    if not found.all():
+        present = np.bincount(column.codes + 1, minlength=len(labels) + 1)[1:] > 0
+        unmatched = np.flatnonzero(present & (found == 0))
+        found[unmatched] = _match_across_types([labels[place] for place in unmatched], codes)
+    return column.spread(found, np.int32(0))
 
 
-def _match_across_types(present: Any, labels: Any, codes: Mapping[Label, int]) -> list[int]:
-    """Let 7 and "7" meet. A number that was read from "007" has lost its label: refuse it."""
-    known_text = {isinstance(label, str) for label in codes}
-    if known_text == {False}:
-        numbers = [_as_number(label) for label in labels]
-        return [0 if number is None else codes.get(number, 0) for number in numbers]
-    for label in map(canonical, present):
-        if known_text == {True} and not isinstance(label, str) and str(label) not in codes:
-            example = next(iter(codes))
-            raise ValueError(
-                f"it held text such as {example!r} in training, but now holds {label!r}"
-            )
-    return [codes.get(str(canonical(label)), 0) for label in labels]
+def _match_across_types(labels: list[Label], codes: Mapping[Label, int]) -> list[int]:
+    """Let 7 and "7" meet. But a 7 that may have been read from "007" has lost its label."""
+    texts = [label for label in codes if isinstance(label, str)]
+    takes_numbers = len(texts) < len(codes) or all(str(_as_number(text)) == text for text in texts)
+    matches = []
+    for label in labels:
+        if isinstance(label, str):
+            number = _as_number(label) if len(texts) < len(codes) else None
+            matches.append(0 if number is None else codes.get(number, 0))
+        elif takes_numbers or str(label) in codes:
+            matches.append(codes.get(str(label), 0))
+        else:
+            raise ValueError(f"it held text such as {texts[0]!r} in training, but now holds {label!r}")
+    return matches
 
 
 def _as_number(label: Any) -> float | None:

@@ -1,0 +1,178 @@
+"""The rows of a text file or a workbook, and where among them the table is."""
+
+import csv
+import gc
+import gzip
+import io
+import json
+import sys
+import unicodedata
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from stagewise.runtime.spans import Integers
+
+SEPARATORS = ",;\t|"
+ROWS_ABOVE_HEADER = 100
+CELLS_PER_BATCH = 1 << 18
+LONGEST_CELL = 1 << 24
+TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|合计|合計|جمع( کل)?)\s*:?\s*$"
+
+Rows = Iterator[list[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A table as text. `rows` numbers its rows as a spreadsheet would."""
+
+    names: list[str]
+    columns: list[pl.Series]
+    rows: Integers
+    separator: str
+
+
+def name_key(name: str) -> str:
+    """Names are the same whatever their case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def text_rows(content: bytes, encoding: str | None, wanted: Sequence[str]) -> tuple[Rows, str]:
+    """The separator is the one that lays bare most of the wanted names, or else most columns."""
+    try:
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"it is a damaged gzip file: {error}") from None
+    encoding = encoding or json.detect_encoding(content)
+    try:
+        content.decode(encoding)
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
+    except UnicodeError as error:
+        raise ValueError(f"it is not {encoding} text ({error}): name its encoding, as in --encoding cp1252") from None
+    csv.field_size_limit(LONGEST_CELL)
+
+    def read(separator: str) -> Rows:
+        lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+    def merit(separator: str) -> tuple[int, int]:
+        try:
+            top = list(islice(read(separator), ROWS_ABOVE_HEADER))
+        except csv.Error:
+            return -1, 0
+        return _find_header(top, wanted)[1:] if top else (0, 0)
+
+    separator = max(SEPARATORS, key=merit)
+    return read(separator), separator
+
+
+def workbook_rows(content: bytes, sheet: str | None) -> Rows:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        name, names = sheet or workbook.sheet_names[0], workbook.sheet_names
+        if name not in names:
+            raise ValueError(f"it has no sheet {name!r}; its sheets are {', '.join(names)}")
+        rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    except CalamineError as error:
+        raise ValueError(f"it is not a workbook that can be read: {error}") from None
+    return ([_cell_text(cell) for cell in row] for row in rows)
+
+
+def _cell_text(cell: Any) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18 else cell)
+
+
+def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int, int]:
+    """The header's place, how many wanted names it has, and its width.
+
+    It is the first row with most of the names that is about as full as the rows below. A title
+    that happens to hold the target's name is not.
+    """
+    keys = set(map(name_key, wanted))
+    filled = [sum(bool(cell.strip()) for cell in row) for row in top]
+    usual = Counter(filter(None, filled[len(filled) // 2 :])).most_common(1) or [(1, 0)]
+    merits = [
+        (count >= usual[0][0] - 1 and count > min(usual[0][0] - 1, 1), len(keys & set(map(name_key, row))))
+        for row, count in zip(top, filled, strict=True)
+    ]
+    place = max(range(len(top)), key=lambda place: (merits[place][1] * (1 + merits[place][0]), merits[place][0]))
+    return place, merits[place][1] if filled[place] > 1 or len(keys) == 1 else 0, filled[place]
+
+
+def find_table(rows: Rows, separator: str, wanted: Sequence[str]) -> Cells:
+    try:
+        top = list(islice(rows, ROWS_ABOVE_HEADER))
+        if not any(cell.strip() for row in top for cell in row):
+            raise ValueError("it is empty")
+        place = _find_header(top, wanted)[0]
+        names = [unicodedata.normalize("NFC", name).strip("\ufeff").strip() for name in top[place]]
+        _require_names(names, wanted)
+        frame = pl.concat(_batches(chain(top[place + 1 :], rows), len(names), place + 2))
+    except csv.Error as error:
+        raise ValueError(f"it cannot be read as CSV, perhaps for a quote that is never closed: {error}") from None
+    frame = frame.with_row_index("row", place + 2)
+    is_blank = pl.all_horizontal(pl.exclude("row").str.strip_chars() == "")
+    frame = _without_totals(frame.filter(~is_blank))
+    if frame.is_empty():
+        raise ValueError("it has no rows below its header")
+    return Cells(names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator)
+
+
+def _require_names(names: list[str], wanted: Sequence[str]) -> None:
+    for name in wanted:
+        find_column(names, name)
+
+
+def find_column(names: Sequence[str], wanted: str) -> int:
+    """An exact match, or else the only one in another case or spacing."""
+    matches = [place for place, name in enumerate(names) if name == wanted]
+    matches = matches or [place for place, name in enumerate(names) if name_key(name) == name_key(wanted)]
+    if not matches:
+        shown = ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+        raise ValueError(f"it has no column {wanted!r}; its columns are {shown}")
+    if len(matches) > 1:
+        raise ValueError(f"it has {len(matches)} columns named {wanted!r}")
+    return matches[0]
+
+
+def _batches(rows: Iterable[list[str]], width: int, first_row: int) -> Iterator[pl.DataFrame]:
+    schema, size = {str(place): pl.String for place in range(width)}, max(64, CELLS_PER_BATCH // width)
+    yield pl.DataFrame(schema=schema)
+    gc.disable()  # Collections would take longer than the reading, and find nothing.
+    try:
+        while batch := list(islice(rows, size)):
+            if set(map(len, batch)) != {width}:
+                batch = [_fit_width(row, width, number) for number, row in enumerate(batch, first_row)]
+            yield pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
+            first_row += len(batch)
+    finally:
+        gc.enable()
+
+
+def _fit_width(row: list[str], width: int, number: int) -> list[str]:
+    if len(row) == width:
+        return row
+    if not "".join(row if len(row) < width else row[width:]).strip():
+        return (row + [""] * width)[:width]
+    raise ValueError(
+        f"row {number} has {len(row)} fields, but the header has {width}: it starts {row[0][:30]!r}. "
+        "Remove it if it is a note, or put quotes around values that hold the separator"
+    )
+
+
+def _without_totals(frame: pl.DataFrame) -> pl.DataFrame:
+    """A last row that alone says "Total" is no example."""
+    for column in frame.get_columns()[1:]:
+        if column.tail(1).str.contains(TOTAL).any() and column.str.contains(TOTAL).sum() == 1 and len(frame) > 2:
+            print(f"stagewise: left out row {frame['row'][-1]}, which holds totals", file=sys.stderr)
+            return frame.head(-1)
+    return frame

@@ -1,0 +1,172 @@
+"""Deciding what a column of text means, and reading it as that."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NoReturn
+
+import polars as pl
+
+from stagewise.cli import dates, numbers
+from stagewise.cli.cells import Cells
+from stagewise.tables.categories import MISSING_WORDS
+from stagewise.tables.schema import Meaning
+
+# Among labels, words such as "none" and "?" say something, and only these mean no value.
+MISSING_LABELS = ["", "na", "n/a", "#n/a", "#na", "nan", "null", "<na>"]
+SPREADSHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
+WITH_UNIT = r"^[-+]?[\d.,' ]*\d ?[\p{L}°%][\p{L}°/²³. ]*\d?$"
+SAMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Two ways to read the same text, and the option that picks one."""
+
+    option: str
+    choices: tuple[str, str]
+    parse: Callable[[pl.Series, str], pl.Series]
+
+
+DECIMAL = Convention("decimal", ("point", "comma"), numbers.parse)
+DATES = Convention("dates", ("day-first", "month-first"), dates.parse)
+
+
+class Interpreter:
+    def __init__(self, cells: Cells, decimal: str | None, order: str | None, missing: Sequence[str]) -> None:
+        self.cells, self.given = cells, {DECIMAL: decimal, DATES: order}
+        self.missing = [word.strip().lower() for word in missing] + SPREADSHEET_ERRORS
+        self.text, self.evidence = cache(self._text), cache(self._evidence)
+
+    def guess(self, place: int) -> pl.Series:
+        """The column as numbers, truth values, times or labels, whichever it plainly holds."""
+        raw = self.cells.columns[place]
+        if not raw.str.contains(r"^\s*0\d+\s*$").any() and (plain := self._plain_numbers(place)) is not None:
+            return plain
+        text = self.text(place)
+        sample = _sample(text)
+        if sample.str.to_lowercase().is_in(["true", "false"]).all() and text.drop_nulls().str.to_lowercase().is_in(["true", "false"]).all():
+            return text.str.to_lowercase() == "true"
+        if _mostly(sample.str.contains(dates.MOMENT)):
+            return self._read(place, DATES, "a date")
+        if sample.str.contains(dates.TIME_OF_DAY).all() and (clock := dates.parse_clock(text)).count() == text.count():
+            return clock
+        if self._is_numeric(text, sample):
+            return self._read(place, DECIMAL, "a number")
+        if _mostly(sample.str.contains(WITH_UNIT)) and sample.str.extract(r"([\d.,]+)").n_unique() > 20 and sample.str.extract(r"(\D+\d?)$").n_unique() <= 3:
+            self._refuse(place, text.str.contains(WITH_UNIT), "a number with a unit. Remove the units, or pass --categorical-features")
+        return self.labels(place)
+
+    def read_as(self, place: int, meaning: Meaning) -> pl.Series:
+        """The column as a model has learned it."""
+        if meaning.kind == "number":
+            return self.numbers(place)
+        if meaning.kind == "datetime":
+            return self._read(place, DATES, "a date")
+        if meaning.kind == "time":
+            return self._whole(place, dates.parse_clock(self.text(place)), "a time of day")
+        return self.labels(place, [label for label in meaning.codes if isinstance(label, str)])
+
+    def numbers(self, place: int) -> pl.Series:
+        plain = self._plain_numbers(place)
+        return self._read(place, DECIMAL, "a number") if plain is None else plain
+
+    def labels(self, place: int, known: Sequence[str] = ()) -> pl.Series:
+        """Tidied labels. One that a model knows is taken as the model spells it, even "NA"."""
+        raw, spellings = self.cells.columns[place], pl.Series(known, dtype=pl.String)
+        distinct = raw.unique()
+        tidy = _tidy(distinct)
+        labels = _without(tidy, MISSING_LABELS + self.missing)
+        respelled = tidy.replace_strict(dict(zip(_tidy(spellings), known, strict=True)), default=labels) if known else labels
+        exact = pl.when(distinct.is_in(list(known))).then(distinct).otherwise(respelled)
+        return raw.replace_strict(distinct, pl.select(exact).to_series(), return_dtype=pl.String)
+
+    def _text(self, place: int) -> pl.Series:
+        text = numbers.in_ascii(self.cells.columns[place].str.strip_chars())
+        return _without(text, [*MISSING_WORDS, *self.missing])
+
+    def _plain_numbers(self, place: int) -> pl.Series | None:
+        """The quick way, for numbers that a program wrote."""
+        raw = self.cells.columns[place]
+        if self.given[DECIMAL] == "comma" or len(self.missing) > len(SPREADSHEET_ERRORS):
+            return None
+        values = numbers.cast(raw)
+        if values.null_count() != (raw == "").sum() or _could_be_thousands(raw):
+            return None
+        return values
+
+    def _is_numeric(self, text: pl.Series, sample: pl.Series) -> bool:
+        """Whether what is no number here is a slip, and not a label among labels made of digits."""
+        if not _mostly(_is_number(sample)):
+            return False
+        is_number = _is_number(text)
+        found, strays = text.filter(is_number), text.filter(~is_number)
+        if found.str.contains(r"^0\d+$").any() and not found.str.contains(r"[.,]").any():
+            return False
+        few_strays = len(strays) <= max(2, len(found) // 20) or (strays.n_unique() <= 5 and found.n_unique() > 10)
+        return strays.is_empty() or (len(found) >= 3 and (few_strays or _mostly(found.str.contains(r"[.,]"))))
+
+    def _read(self, place: int, convention: Convention, what: str) -> pl.Series:
+        text, choice = self.text(place), self.given[convention]
+        if convention is DECIMAL:
+            text = text.str.replace(r"(?i)^true$", "1").str.replace(r"(?i)^false$", "0")
+        if choice:
+            return self._whole(place, convention.parse(text, choice), f"{what} with --{convention.option} {choice}")
+        first, second = (convention.parse(text, choice) for choice in convention.choices)
+        if first.count() != second.count() or first.count() < text.count() or first.equals(second):
+            return self._whole(place, max(first, second, key=pl.Series.count), what)
+        if choice := self.evidence(convention):
+            return first if choice == convention.choices[0] else second
+        if convention is DECIMAL and not text.str.contains(",").any() and not numbers.may_be_grouped(text, self.cells.separator):
+            return first
+        options = " or ".join(f"--{convention.option} {choice}" for choice in convention.choices)
+        self._refuse(place, first != second, f"which can be read in two ways: pass {options}")
+
+    def _evidence(self, convention: Convention) -> str | None:
+        """The choice that the file's other columns leave no doubt about."""
+        shown = set()
+        for place in range(len(self.cells.columns)):
+            sample = _sample(self.text(place))
+            fitting = [each for each in convention.choices if not convention.parse(sample, each).has_nulls()]
+            shown |= set(fitting) if len(fitting) == 1 else set()
+        return shown.pop() if len(shown) == 1 else None
+
+    def _whole(self, place: int, values: pl.Series, what: str) -> pl.Series:
+        failed = values.is_null() & self.text(place).is_not_null()
+        if failed.any():
+            advice = "Correct it, or pass --missing if it stands for no value"
+            self._refuse(place, failed, f"which is not {what}. {advice}{self.label_advice}")
+        return values
+
+    label_advice = ", or --categorical-features if the column holds labels"
+
+    def _refuse(self, place: int, where: pl.Series, problem: str) -> NoReturn:
+        first = int(where.arg_true()[0])
+        value = self.cells.columns[place][first][:60]
+        raise ValueError(f"column {self.cells.names[place]!r} holds {value!r} in row {self.cells.rows[first]}, {problem}")
+
+
+def _sample(text: pl.Series) -> pl.Series:
+    present = text.drop_nulls()
+    return present.gather_every(len(present) // SAMPLE_ROWS + 1)
+
+
+def _mostly(flags: pl.Series) -> bool:
+    return 2 * flags.sum() > len(flags)
+
+
+def _is_number(text: pl.Series) -> pl.Series:
+    return numbers.parse(text, "point").is_not_null() | numbers.parse(text, "comma").is_not_null()
+
+
+def _could_be_thousands(text: pl.Series) -> bool:
+    return text.str.contains(r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$").all() and text.str.contains(".", literal=True).any()
+
+
+def _without(text: pl.Series, words: Iterable[str]) -> pl.Series:
+    return pl.select(pl.when(~text.str.to_lowercase().is_in(list(words))).then(text)).to_series()
+
+
+def _tidy(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars().str.normalize("NFC").str.replace_all("\r\n?", "\n")
+    return pl.select(pl.when(text.str.contains(r"^\d+$")).then(numbers.in_ascii(text)).otherwise(text)).to_series()
