@@ -23,7 +23,8 @@ SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 100
 CELLS_PER_BATCH = 1 << 18
 LONGEST_CELL = 1 << 24
-TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|合计|合計|جمع( کل)?)\s*:?\s*$"
+_TOTALS = "(grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|合计|合計|جمع( کل)?"
+TOTAL = rf"(?i)^\s*({_TOTALS})\s*:?\s*$"
 
 Rows = Iterator[list[str]]
 
@@ -55,7 +56,9 @@ def text_rows(content: bytes, encoding: str | None, wanted: Sequence[str]) -> tu
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
     except UnicodeError as error:
-        raise ValueError(f"it is not {encoding} text ({error}): name its encoding, as in --encoding cp1252") from None
+        raise ValueError(
+            f"it is not {encoding} text ({error}): name its encoding, as in --encoding cp1252"
+        ) from None
     csv.field_size_limit(LONGEST_CELL)
 
     def read(separator: str) -> Rows:
@@ -88,7 +91,9 @@ def workbook_rows(content: bytes, sheet: str | None) -> Rows:
 
 
 def _cell_text(cell: Any) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18 else cell)
+    return str(
+        int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18 else cell
+    )
 
 
 def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int, int]:
@@ -101,10 +106,16 @@ def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int,
     filled = [sum(bool(cell.strip()) for cell in row) for row in top]
     usual = Counter(filter(None, filled[len(filled) // 2 :])).most_common(1) or [(1, 0)]
     merits = [
-        (count >= usual[0][0] - 1 and count > min(usual[0][0] - 1, 1), len(keys & set(map(name_key, row))))
+        (
+            count >= usual[0][0] - 1 and count > min(usual[0][0] - 1, 1),
+            len(keys & set(map(name_key, row))),
+        )
         for row, count in zip(top, filled, strict=True)
     ]
-    place = max(range(len(top)), key=lambda place: (merits[place][1] * (1 + merits[place][0]), merits[place][0]))
+    place = max(
+        range(len(top)),
+        key=lambda place: (merits[place][1] * (1 + merits[place][0]), merits[place][0]),
+    )
     return place, merits[place][1] if filled[place] > 1 or len(keys) == 1 else 0, filled[place]
 
 
@@ -118,13 +129,17 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str]) -> Cells:
         _require_names(names, wanted)
         frame = pl.concat(_batches(chain(top[place + 1 :], rows), len(names), place + 2))
     except csv.Error as error:
-        raise ValueError(f"it cannot be read as CSV, perhaps for a quote that is never closed: {error}") from None
+        raise ValueError(
+            f"it cannot be read as CSV, perhaps for a quote that is never closed: {error}"
+        ) from None
     frame = frame.with_row_index("row", place + 2)
     is_blank = pl.all_horizontal(pl.exclude("row").str.strip_chars() == "")
     frame = _without_totals(frame.filter(~is_blank))
     if frame.is_empty():
         raise ValueError("it has no rows below its header")
-    return Cells(names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator)
+    return Cells(
+        names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator
+    )
 
 
 def _require_names(names: list[str], wanted: Sequence[str]) -> None:
@@ -135,9 +150,13 @@ def _require_names(names: list[str], wanted: Sequence[str]) -> None:
 def find_column(names: Sequence[str], wanted: str) -> int:
     """An exact match, or else the only one in another case or spacing."""
     matches = [place for place, name in enumerate(names) if name == wanted]
-    matches = matches or [place for place, name in enumerate(names) if name_key(name) == name_key(wanted)]
+    matches = matches or [
+        place for place, name in enumerate(names) if name_key(name) == name_key(wanted)
+    ]
     if not matches:
-        shown = ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+        shown = ", ".join(repr(name[:40]) for name in names[:30]) + (
+            ", ..." if len(names) > 30 else ""
+        )
         raise ValueError(f"it has no column {wanted!r}; its columns are {shown}")
     if len(matches) > 1:
         raise ValueError(f"it has {len(matches)} columns named {wanted!r}")
@@ -145,13 +164,18 @@ def find_column(names: Sequence[str], wanted: str) -> int:
 
 
 def _batches(rows: Iterable[list[str]], width: int, first_row: int) -> Iterator[pl.DataFrame]:
-    schema, size = {str(place): pl.String for place in range(width)}, max(64, CELLS_PER_BATCH // width)
+    schema, size = (
+        {str(place): pl.String for place in range(width)},
+        max(64, CELLS_PER_BATCH // width),
+    )
     yield pl.DataFrame(schema=schema)
     gc.disable()  # Collections would take longer than the reading, and find nothing.
     try:
         while batch := list(islice(rows, size)):
             if set(map(len, batch)) != {width}:
-                batch = [_fit_width(row, width, number) for number, row in enumerate(batch, first_row)]
+                batch = [
+                    _fit_width(row, width, number) for number, row in enumerate(batch, first_row)
+                ]
             yield pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
             first_row += len(batch)
     finally:
@@ -164,7 +188,7 @@ def _fit_width(row: list[str], width: int, number: int) -> list[str]:
     if not "".join(row if len(row) < width else row[width:]).strip():
         return (row + [""] * width)[:width]
     raise ValueError(
-        f"row {number} has {len(row)} fields, but the header has {width}: it starts {row[0][:30]!r}. "
+        f"row {number} has {len(row)} fields, not {width}: it starts {row[0][:30]!r}. "
         "Remove it if it is a note, or put quotes around values that hold the separator"
     )
 
@@ -172,7 +196,13 @@ def _fit_width(row: list[str], width: int, number: int) -> list[str]:
 def _without_totals(frame: pl.DataFrame) -> pl.DataFrame:
     """A last row that alone says "Total" is no example."""
     for column in frame.get_columns()[1:]:
-        if column.tail(1).str.contains(TOTAL).any() and column.str.contains(TOTAL).sum() == 1 and len(frame) > 2:
-            print(f"stagewise: left out row {frame['row'][-1]}, which holds totals", file=sys.stderr)
+        if (
+            column.tail(1).str.contains(TOTAL).any()
+            and column.str.contains(TOTAL).sum() == 1
+            and len(frame) > 2
+        ):
+            print(
+                f"stagewise: left out row {frame['row'][-1]}, which holds totals", file=sys.stderr
+            )
             return frame.head(-1)
     return frame

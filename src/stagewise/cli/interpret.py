@@ -33,7 +33,9 @@ DATES = Convention("dates", ("day-first", "month-first"), dates.parse)
 
 
 class Interpreter:
-    def __init__(self, cells: Cells, decimal: str | None, order: str | None, missing: Sequence[str]) -> None:
+    def __init__(
+        self, cells: Cells, decimal: str | None, order: str | None, missing: Sequence[str]
+    ) -> None:
         self.cells, self.given = cells, {DECIMAL: decimal, DATES: order}
         self.missing = [word.strip().lower() for word in missing] + SPREADSHEET_ERRORS
         self.text, self.evidence = cache(self._text), cache(self._evidence)
@@ -41,20 +43,37 @@ class Interpreter:
     def guess(self, place: int) -> pl.Series:
         """The column as numbers, truth values, times or labels, whichever it plainly holds."""
         raw = self.cells.columns[place]
-        if not raw.str.contains(r"^\s*0\d+\s*$").any() and (plain := self._plain_numbers(place)) is not None:
+        if (
+            not raw.str.contains(r"^\s*0\d+\s*$").any()
+            and (plain := self._plain_numbers(place)) is not None
+        ):
             return plain
         text = self.text(place)
         sample = _sample(text)
-        if sample.str.to_lowercase().is_in(["true", "false"]).all() and text.drop_nulls().str.to_lowercase().is_in(["true", "false"]).all():
+        if (
+            sample.str.to_lowercase().is_in(["true", "false"]).all()
+            and text.drop_nulls().str.to_lowercase().is_in(["true", "false"]).all()
+        ):
             return text.str.to_lowercase() == "true"
         if _mostly(sample.str.contains(dates.MOMENT)):
             return self._read(place, DATES, "a date")
-        if sample.str.contains(dates.TIME_OF_DAY).all() and (clock := dates.parse_clock(text)).count() == text.count():
+        if (
+            sample.str.contains(dates.TIME_OF_DAY).all()
+            and (clock := dates.parse_clock(text)).count() == text.count()
+        ):
             return clock
         if self._is_numeric(text, sample):
             return self._read(place, DECIMAL, "a number")
-        if _mostly(sample.str.contains(WITH_UNIT)) and sample.str.extract(r"([\d.,]+)").n_unique() > 20 and sample.str.extract(r"(\D+\d?)$").n_unique() <= 3:
-            self._refuse(place, text.str.contains(WITH_UNIT), "a number with a unit. Remove the units, or pass --categorical-features")
+        if (
+            _mostly(sample.str.contains(WITH_UNIT))
+            and sample.str.extract(r"([\d.,]+)").n_unique() > 20
+            and sample.str.extract(r"(\D+\d?)$").n_unique() <= 3
+        ):
+            self._refuse(
+                place,
+                text.str.contains(WITH_UNIT),
+                "a number with a unit. Remove the units, or pass --categorical-features",
+            )
         return self.labels(place)
 
     def read_as(self, place: int, meaning: Meaning) -> pl.Series:
@@ -77,7 +96,11 @@ class Interpreter:
         distinct = raw.unique()
         tidy = _tidy(distinct)
         labels = _without(tidy, MISSING_LABELS + self.missing)
-        respelled = tidy.replace_strict(dict(zip(_tidy(spellings), known, strict=True)), default=labels) if known else labels
+        respelled = (
+            tidy.replace_strict(dict(zip(_tidy(spellings), known, strict=True)), default=labels)
+            if known
+            else labels
+        )
         exact = pl.when(distinct.is_in(list(known))).then(distinct).otherwise(respelled)
         return raw.replace_strict(distinct, pl.select(exact).to_series(), return_dtype=pl.String)
 
@@ -103,31 +126,47 @@ class Interpreter:
         found, strays = text.filter(is_number), text.filter(~is_number)
         if found.str.contains(r"^0\d+$").any() and not found.str.contains(r"[.,]").any():
             return False
-        few_strays = len(strays) <= max(2, len(found) // 20) or (strays.n_unique() <= 5 and found.n_unique() > 10)
-        return strays.is_empty() or (len(found) >= 3 and (few_strays or _mostly(found.str.contains(r"[.,]"))))
+        few_strays = len(strays) <= max(2, len(found) // 20) or (
+            strays.n_unique() <= 5 and found.n_unique() > 10
+        )
+        return strays.is_empty() or (
+            len(found) >= 3 and (few_strays or _mostly(found.str.contains(r"[.,]")))
+        )
 
     def _read(self, place: int, convention: Convention, what: str) -> pl.Series:
         text, choice = self.text(place), self.given[convention]
         if convention is DECIMAL:
             text = text.str.replace(r"(?i)^true$", "1").str.replace(r"(?i)^false$", "0")
         if choice:
-            return self._whole(place, convention.parse(text, choice), f"{what} with --{convention.option} {choice}")
+            return self._whole(
+                place, convention.parse(text, choice), f"{what} with --{convention.option} {choice}"
+            )
         first, second = (convention.parse(text, choice) for choice in convention.choices)
         if first.count() != second.count() or first.count() < text.count() or first.equals(second):
             return self._whole(place, max(first, second, key=pl.Series.count), what)
         if choice := self.evidence(convention):
             return first if choice == convention.choices[0] else second
-        if convention is DECIMAL and not text.str.contains(",").any() and not numbers.may_be_grouped(text, self.cells.separator):
+        if (
+            convention is DECIMAL
+            and not text.str.contains(",").any()
+            and not numbers.may_be_grouped(text, self.cells.separator)
+        ):
             return first
         options = " or ".join(f"--{convention.option} {choice}" for choice in convention.choices)
-        self._refuse(place, first != second, f"which can be read in two ways: pass {options}")
+        return self._refuse(
+            place, first != second, f"which can be read in two ways: pass {options}"
+        )
 
     def _evidence(self, convention: Convention) -> str | None:
         """The choice that the file's other columns leave no doubt about."""
         shown = set()
         for place in range(len(self.cells.columns)):
             sample = _sample(self.text(place))
-            fitting = [each for each in convention.choices if not convention.parse(sample, each).has_nulls()]
+            fitting = [
+                each
+                for each in convention.choices
+                if not convention.parse(sample, each).has_nulls()
+            ]
             shown |= set(fitting) if len(fitting) == 1 else set()
         return shown.pop() if len(shown) == 1 else None
 
@@ -143,7 +182,10 @@ class Interpreter:
     def _refuse(self, place: int, where: pl.Series, problem: str) -> NoReturn:
         first = int(where.arg_true()[0])
         value = self.cells.columns[place][first][:60]
-        raise ValueError(f"column {self.cells.names[place]!r} holds {value!r} in row {self.cells.rows[first]}, {problem}")
+        raise ValueError(
+            f"column {self.cells.names[place]!r} holds {value!r} "
+            f"in row {self.cells.rows[first]}, {problem}"
+        )
 
 
 def _sample(text: pl.Series) -> pl.Series:
@@ -160,7 +202,10 @@ def _is_number(text: pl.Series) -> pl.Series:
 
 
 def _could_be_thousands(text: pl.Series) -> bool:
-    return text.str.contains(r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$").all() and text.str.contains(".", literal=True).any()
+    return (
+        text.str.contains(r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$").all()
+        and text.str.contains(".", literal=True).any()
+    )
 
 
 def _without(text: pl.Series, words: Iterable[str]) -> pl.Series:
@@ -169,4 +214,6 @@ def _without(text: pl.Series, words: Iterable[str]) -> pl.Series:
 
 def _tidy(text: pl.Series) -> pl.Series:
     text = text.str.strip_chars().str.normalize("NFC").str.replace_all("\r\n?", "\n")
-    return pl.select(pl.when(text.str.contains(r"^\d+$")).then(numbers.in_ascii(text)).otherwise(text)).to_series()
+    return pl.select(
+        pl.when(text.str.contains(r"^\d+$")).then(numbers.in_ascii(text)).otherwise(text)
+    ).to_series()

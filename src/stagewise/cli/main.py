@@ -87,7 +87,9 @@ def _add_fit_options(fit: Parser) -> None:
     group = fit.add_argument_group("parameters, as in the library")
     for name, purpose in PARAMETERS.items():
         option = "--" + name.replace("_", "-")
-        group.add_argument(option, type=parameter, default=argparse.SUPPRESS, metavar="X", help=purpose)
+        group.add_argument(
+            option, type=parameter, default=argparse.SUPPRESS, metavar="X", help=purpose
+        )
 
 
 def _add_reading_options(parser: Parser) -> None:

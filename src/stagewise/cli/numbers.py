@@ -9,9 +9,10 @@ import polars as pl
 _GAP = "[ '’٬]"
 _EXPONENT = r"([eE][-+]?\d+)?"
 # By decimal mark. Digits may be grouped in threes, or in the Indian way.
+_LEAD, _SPACED = r"[1-9]\d{0,2}", rf"({_GAP}\d{{3}})+"
 _PATTERNS = {
-    "point": rf"^((\d+|[1-9]\d{{0,2}}((,\d\d)*(,\d{{3}})+|({_GAP}\d{{3}})+))(\.\d*)?|\.\d+){_EXPONENT}$",
-    "comma": rf"^((\d+|[1-9]\d{{0,2}}((\.\d{{3}})+|({_GAP}\d{{3}})+))(,\d+)?|,\d+){_EXPONENT}$",
+    "point": rf"^((\d+|{_LEAD}((,\d\d)*(,\d{{3}})+|{_SPACED}))(\.\d*)?|\.\d+){_EXPONENT}$",
+    "comma": rf"^((\d+|{_LEAD}((\.\d{{3}})+|{_SPACED}))(,\d+)?|,\d+){_EXPONENT}$",
 }
 _CURRENCY = r"\p{Sc}"
 _INFINITY = r"(?i)^(inf|infinity|∞)$"
@@ -27,13 +28,24 @@ def in_ascii(text: pl.Series) -> pl.Series:
     """Digits of any script, and their marks, as ASCII."""
     if (text.str.len_bytes() == text.str.len_chars()).all():
         return text
-    marks = {"−": "-", "–": "-", "٫": ".", "٪": "%", "،": ",", "\u200e": "", "\u200f": "", "\u061c": ""}
+    marks = {
+        "−": "-",
+        "–": "-",
+        "٫": ".",
+        "٪": "%",
+        "،": ",",
+        "\u200e": "",
+        "\u200f": "",
+        "\u061c": "",
+    }
     return text.str.normalize("NFKC").str.replace_many(_digits() | marks).str.strip_chars()
 
 
 def parse(text: pl.Series, decimal: str) -> pl.Series:
     """Floats, or integers if all are; null where a value is no number under that decimal mark."""
-    text = text.str.replace(rf"^([-+(]?) ?{_CURRENCY} ?", "${1}").str.replace(rf" ?{_CURRENCY}(\)?)$", "${1}")
+    text = text.str.replace(rf"^([-+(]?) ?{_CURRENCY} ?", "${1}").str.replace(
+        rf" ?{_CURRENCY}(\)?)$", "${1}"
+    )
     text = text.str.replace(r"^\((.*)\)$", "-${1}").str.replace(r"^([^-+].*)-$", "-${1}")
     body = text.str.replace(r"^[-+]", "").str.replace(r" ?%$", "")
     is_valid = body.str.contains(_PATTERNS[decimal]) | body.str.contains(_INFINITY)

@@ -20,7 +20,9 @@ def check_destination(path: str | None, inputs: Iterable[str | None]) -> None:
     if path is None:
         return
     target = Path(path)
-    if target.is_file() and any(each and Path(each).exists() and target.samefile(each) for each in inputs):
+    if target.is_file() and any(
+        each and Path(each).exists() and target.samefile(each) for each in inputs
+    ):
         raise ValueError(f"{path} is also an input, which writing would destroy")
     folder = target.resolve().parent
     if target.is_dir():
@@ -49,4 +51,6 @@ def _as_text(table: pl.DataFrame) -> pl.DataFrame:
 
 def printable(text: object) -> str:
     """Without the control characters that a terminal would obey."""
-    return "".join(each if each.isprintable() or each == "\u200c" else repr(each)[1:-1] for each in str(text))
+    return "".join(
+        each if each.isprintable() or each == "\u200c" else repr(each)[1:-1] for each in str(text)
+    )

@@ -17,11 +17,18 @@ def run(options: argparse.Namespace) -> None:
     check_parameters(model.get_params(), model._losses)
     schema = model.model_.schema
     with naming_file(options.data):
-        X = DataFile(options.data, schema.names or [], options).read_for(schema.names, schema.meanings)
+        X = DataFile(options.data, schema.names or [], options).read_for(
+            schema.names, schema.meanings
+        )
         scores = model._scores(X)
     predictions = model._decide(scores)
-    columns = {"prediction": list(map(str, predictions)) if predictions.dtype == object else predictions}
+    columns = {
+        "prediction": list(map(str, predictions)) if predictions.dtype == object else predictions
+    }
     if isinstance(model, StagewiseClassifier):
         probabilities = model.model_.loss.link(scores).T
-        columns |= {f"probability_{label}": each for label, each in zip(model.classes_, probabilities, strict=True)}
+        columns |= {
+            f"probability_{label}": each
+            for label, each in zip(model.classes_, probabilities, strict=True)
+        }
     write_table(pl.DataFrame(columns), options.out)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from stagewise.cli.cells import find_column, find_table, text_rows, workbook_rows
@@ -24,7 +25,7 @@ class DataFile:
         self.frame, self.text = pl.DataFrame(), None
         if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content):
             self.frame = _read_parquet(content)
-            self.names, self.rows = self.frame.columns, range(1, len(self.frame) + 1)
+            self.names, self.rows = self.frame.columns, np.arange(1, len(self.frame) + 1)
             return
         if content.startswith(WORKBOOK_STARTS):
             rows, separator = workbook_rows(content, options.sheet), ","
@@ -38,8 +39,12 @@ class DataFile:
         return find_column(self.names, name)
 
     def named_places(self) -> list[int]:
-        """A column without a name is a row index, or comes from a separator at the end of each row."""
-        return [place for place, name in enumerate(self.names) if name and not name.startswith("__index_level_")]
+        """A column without a name is a row index, or comes from a separator that ends each row."""
+        return [
+            place
+            for place, name in enumerate(self.names)
+            if name and not name.startswith("__index_level_")
+        ]
 
     def guess(self, place: int) -> pl.Series:
         return self.text.guess(place) if self.text else self.frame.to_series(place)
@@ -54,7 +59,9 @@ class DataFile:
         """The columns that a model needs: by name, or in order if it was fitted to an array."""
         places = self.named_places() if names is None else list(map(self.find, names))
         if len(places) != len(meanings):
-            raise ValueError(f"it has {len(places)} columns, but the model takes {len(meanings)}, by position")
+            raise ValueError(
+                f"it has {len(places)} columns, but the model takes {len(meanings)}, by position"
+            )
         if self.text:
             self.text.label_advice = ""
         columns = map(self.read_as, places, meanings)
@@ -64,7 +71,9 @@ class DataFile:
         gaps = (column.fill_nan(None) if column.dtype.is_float() else column).is_null().arg_true()
         if len(gaps):
             count = "1 row: row" if len(gaps) == 1 else f"{len(gaps)} rows, first in row"
-            raise ValueError(f"column {self.names[place]!r} is missing in {count} {self.rows[gaps[0]]}")
+            raise ValueError(
+                f"column {self.names[place]!r} is missing in {count} {self.rows[gaps[0]]}"
+            )
         return column
 
 

@@ -19,9 +19,9 @@ from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
 from stagewise.runtime.team import Team
 from stagewise.training.fit import Outcome, Problem, fit_model
+from stagewise.training.journal import Journal
 from stagewise.training.monitor import Scorer
 from stagewise.training.progress import Progress
-from stagewise.training.journal import Journal
 from stagewise.training.session import Session
 
 # Rows times columns that make another thread worth its coordination.

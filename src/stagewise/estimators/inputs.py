@@ -117,17 +117,18 @@ def pose_problem(
         )
     if features.row_count * loss.outputs > MOST_SCORES:
         raise ValueError(
-            f"{features.row_count:,} rows times {loss.outputs:,} classes is above the limit of {MOST_SCORES:,}"
+            f"{features.row_count:,} rows times {loss.outputs:,} classes is above "
+            f"the limit of {MOST_SCORES:,}"
         )
     examples = _examples(estimator, training, features, "y")
     structure = Structure(
         classes=examples.targets.astype(np.int64) if loss.bounded else None,
-        groups=training.groups and _group_numbers(as_labels(training.groups), shards),
-        times=training.time and as_ordered(training.time, "time", shards),
+        groups=_group_numbers(as_labels(training.groups), shards) if training.groups else None,
+        times=as_ordered(training.time, "time", shards) if training.time else None,
     )
-    held = validation and _examples(
-        estimator, validation, schema.features(validation.table), "y_val"
-    )
+    held = None
+    if validation:
+        held = _examples(estimator, validation, schema.features(validation.table), "y_val")
     return Problem(schema, examples, held, structure, previous), loss
 
 

@@ -20,7 +20,8 @@ def find_scorer(scoring: str | Callable[..., float]) -> Callable[..., float] | N
 
     if scoring not in get_scorer_names():
         raise ValueError(
-            f"scoring must be 'loss', a function, or one of sklearn.metrics.get_scorer_names(); got {scoring!r}"
+            "scoring must be 'loss', a function, or one of "
+            f"sklearn.metrics.get_scorer_names(); got {scoring!r}"
         )
     return get_scorer(scoring)  # type: ignore[no-any-return]
 

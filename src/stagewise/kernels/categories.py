@@ -4,34 +4,15 @@ In order of gradient over hessian, the best division into two sets is a cut (Fis
 """
 
 from stagewise.kernels.codes import set_size
-from stagewise.kernels.encode import order_key
 from stagewise.kernels.fixed_point import unpack
-from stagewise.kernels.simd import load, maximum, minimum, store, where
+from stagewise.kernels.simd import load, maximum, store
+from stagewise.kernels.sorting import order_key, sort
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Integers
 
 # A sort key carries its category's code in its low bits, which also settles near ties.
 CODE_MASK = 0xFFFF
-
-
-@kernel
-def _sort(keys: Integers, spare: Integers) -> None:
-    """Merge sort, with no branch that depends on a key."""
-    source, target, count, run = keys, spare, len(keys), 1
-    while run < count:
-        for start in range(0, count, 2 * run):
-            middle, stop = minimum(start + run, count), minimum(start + 2 * run, count)
-            first, second = start, middle
-            for place in range(start, stop):
-                one, other = source[minimum(first, count - 1)], source[minimum(second, count - 1)]
-                take_first = (second == stop) | ((first < middle) & (one < other))
-                target[place] = where(take_first, one, other)
-                first += take_first
-                second += 1 - take_first
-        source, target, run = target, source, 2 * run
-    for place in range(count):
-        keys[place] = source[place]
 
 
 @helper
@@ -61,7 +42,7 @@ def sort_categories(
             mean = (cell[0] + share * gradient) / (unpack(cell[1], bits)[0] + share * hessian)
             keys[present] = order_key(mean) & ~CODE_MASK | code
             present += cell[1] != 0
-        _sort(keys[:present], keys[height:])
+        sort(keys[:present], keys[height:])
         for place in range(present):
             cell = cells[(keys[place] & CODE_MASK) * BIN_WORDS + offset :]
             store(area, place * BIN_WORDS + offset, load(cell, 0, 2))

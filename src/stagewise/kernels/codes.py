@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.kernels.simd import Vector, maximum
-from stagewise.runtime.jit import helper
-from stagewise.runtime.spans import Bytes, Integers, Span, aligned_zeros, view
-from stagewise.runtime.structs import Struct
+from stagewise.kernels.simd import Vector, maximum, where
+from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.spans import Bytes, Indices, Integers, Shorts, Span, aligned_zeros, view
+from stagewise.runtime.structs import UNSET, Struct
 
 Record = Any
 
@@ -29,29 +29,41 @@ SPLIT = np.dtype(
 Splits = Annotated[NDArray[np.void], Span(SPLIT)]
 
 
+SPARSE = 0
+
+
 class Codes(Struct):
-    """Each feature's codes in a run of their own, of one or two bytes each."""
+    """Each feature's codes in a run of their own, of one or two bytes each.
+
+    A feature whose width is SPARSE has entries instead, in order of row, and a code for the rest.
+    """
 
     data: Bytes
     starts: Integers
     widths: Integers
+    entry_starts: Integers = UNSET
+    entry_rows: Indices = UNSET
+    entry_codes: Shorts = UNSET
+    zero_codes: Integers = UNSET
+
+    def run(self, feature: int, rows: int) -> NDArray[Any]:
+        width = self.widths[feature]
+        return self.data[self.starts[feature] :][: rows * width].view(f"u{width}")
 
 
 def padded(rows: int) -> int:
     return -(-rows // BLOCK_ROWS) * BLOCK_ROWS
 
 
-def lay_out(bin_counts: NDArray[np.int64], rows: int) -> tuple[Integers, Integers, int]:
-    """Each feature's start and width, and the bytes in all."""
-    widths = np.where(bin_counts > 255, 2, 1)
+def empty_codes(bin_counts: Integers, rows: int, is_dense: Any = True) -> Codes:
+    widths = np.where(bin_counts > 255, 2, 1) * is_dense
     # An odd number of cache lines apart, so that the features do not share the cache's sets.
-    sizes = widths * padded(rows) + 64
-    return np.cumsum(sizes) - sizes, widths, int(sizes.sum())
-
-
-def empty_codes(bin_counts: NDArray[np.int64], rows: int) -> Codes:
-    starts, widths, size = lay_out(bin_counts, rows)
-    return Codes(data=aligned_zeros(size, np.uint8), starts=starts, widths=widths)
+    sizes = (widths * padded(rows) + 64) * is_dense
+    return Codes(
+        data=aligned_zeros(int(sizes.sum()), np.uint8),
+        starts=np.cumsum(sizes) - sizes,
+        widths=widths,
+    )
 
 
 @helper
@@ -80,3 +92,42 @@ def set_size(category_count: Vector) -> Vector:
 def member(code: int, category_set: Bytes) -> Any:
     """Whether a category goes right."""
     return (category_set[code >> 3] >> (code & 7)) & 1 == 1
+
+
+@kernel
+def first_entry(codes: Codes, feature: int, row: int) -> int:
+    """A sparse feature's first entry at or after `row`."""
+    entry, rows = codes.entry_starts[feature], codes.entry_rows
+    candidates = codes.entry_starts[feature + 1] - entry + 1
+    while candidates > 1:
+        half = candidates >> 1
+        entry = where(rows[entry + half - 1] < row, entry + half, entry)
+        candidates -= half
+    return int(entry)
+
+
+@kernel
+def mark_entries(
+    codes: Codes, feature: int, last_left: int, missing_right: int, first_row: int, marks: Bytes
+) -> bool:
+    """Mark the rows from `first_row` on that part from zero at a split. Returns zero's side.
+
+    Splitting the marks with both `last_left` and `missing_right` at that side divides the rows.
+    """
+    zero_right = above(codes.zero_codes[feature], last_left, missing_right, 65535)
+    for row in range(len(marks)):
+        marks[row] = 0
+    for entry in range(first_entry(codes, feature, first_row), codes.entry_starts[feature + 1]):
+        row = codes.entry_rows[entry] - first_row
+        if row >= len(marks):
+            break
+        marks[row] = above(codes.entry_codes[entry], last_left, missing_right, 65535) != zero_right
+    return bool(zero_right)
+
+
+@helper
+def sparse_code(codes: Codes, feature: int, row: int) -> Any:
+    entry = first_entry(codes, feature, row)
+    if entry < codes.entry_starts[feature + 1] and codes.entry_rows[entry] == row:
+        return codes.entry_codes[entry]
+    return codes.zero_codes[feature]

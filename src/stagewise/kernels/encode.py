@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes
-from stagewise.kernels.simd import Vector, bitcast, load, minimum, store, where
+from stagewise.kernels.simd import Vector, load, minimum, store, where
+from stagewise.kernels.sorting import order_key
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
     Bytes,
@@ -28,14 +29,6 @@ FLOAT32, FLOAT64, INT64, INT32, UINT8 = range(5)
 # `stride` and `size` are in bytes. A categorical feature's values are its codes.
 SOURCE = np.dtype([(name, np.int64) for name in ("address", "stride", "size", "kind")])
 Sources = Annotated[NDArray[np.void], Span(SOURCE)]
-MISSING_KEY = -(2**63)
-
-
-@helper
-def order_key(value: Vector) -> Vector:
-    """An integer that sorts as the float does, since integers compare faster. NaN comes first."""
-    bits = bitcast(value + 0.0, np.int64)
-    return where(value == value, bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF), MISSING_KEY)
 
 
 @kernel
@@ -65,7 +58,7 @@ def _read(items: Vector, step: int, rows: Indices, values: Floats) -> None:
 
 
 @kernel
-def _search(edges: Integers, keys: Integers, codes: Integers) -> None:
+def count_below(edges: Integers, keys: Integers, codes: Integers) -> None:
     """How many edges lie below each key. All the searches take each step abreast."""
     for row in range(len(keys)):
         codes[row] = 0
@@ -98,7 +91,7 @@ def _list_rows(encoder: Encoder, first: int, thread: int) -> Indices:
     count = minimum(BLOCK_ROWS, encoder.count - first)
     if len(encoder.rows):
         return encoder.rows[first : first + count]
-    rows = view(encoder.scratch[thread][2 * BLOCK_ROWS :], np.int32)[:count]
+    rows: Indices = view(encoder.scratch[thread][2 * BLOCK_ROWS :], np.int32)[:count]
     for place in range(count):
         rows[place] = first + place
     return rows
@@ -116,7 +109,7 @@ def _find_codes(encoder: Encoder, feature: int, rows: Indices, scratch: Integers
         return
     for row in range(0, len(rows), 4):
         store(scratch, row, order_key(load(values, row, 4)))
-    _search(edges, scratch[: len(rows)], codes)
+    count_below(edges, scratch[: len(rows)], codes)
 
 
 @kernel

@@ -29,6 +29,7 @@ from stagewise.kernels.simd import (
     transpose_pairs,
     where,
 )
+from stagewise.kernels.sparse_histogram import add_entries, add_zeros
 from stagewise.kernels.workspace import (
     BIN_WORDS,
     BLOCK_WORDS,
@@ -44,7 +45,8 @@ from stagewise.runtime.spans import Bytes, Indices, Integers, prefetch, view
 # A thread's staging area, in words. Runs are an odd number of cache lines apart.
 RUN = CHUNK_ROWS + 72
 NARROW_TILE = 0
-VALUES = NARROW_TILE + 256 * LANES
+TOTAL = NARROW_TILE + 256 * LANES
+VALUES = TOTAL + 8
 ROWS = VALUES + 2 * RUN
 CODES = ROWS + RUN
 STAGING_WORDS = CODES + BLOCK_WORDS * RUN
@@ -60,7 +62,7 @@ def lay_out_task(layout: Layout, row_block: int, _thread: int) -> None:
     for number in range(len(layout.blocks)):
         block = layout.blocks[number]
         step = 8 * block.stride
-        for tile_number in range(block.first_tile, block.stop_tile):
+        for tile_number in range(block.first_tile, block.stop_tile if block.words else 0):
             tile = layout.tiles[tile_number]
             out = view(layout.row_words[block.start + first * block.stride + tile.word :], np.uint8)
             for lane in range(tile.lanes):
@@ -95,7 +97,7 @@ def _stage(work: Workspace, block_number: int, count: int, narrow: bool, staging
     block, fixed, gradients = work.layout.blocks[block_number], work.fixed, work.gradients
     row_words, stride, words = work.layout.row_words[block.start :], block.stride, block.words
     rows, values, codes = view(staging[ROWS:], np.int32), staging[VALUES:], staging[CODES:]
-    # The last group is filled up with whatever rows are listed there, which are made to add nothing.
+    # The last group is filled up with whatever rows are listed there, made to add nothing.
     for place in range(0, (count + GROUP - 1) & -GROUP, 4):
         for ahead in range(place + 32, place + 36):
             prefetch(row_words, rows[ahead] * stride)
@@ -209,11 +211,11 @@ def _empty_narrow(work: Workspace, narrow: Integers, cells: Integers, adding: bo
 
 
 @helper
-def _cells_for(work: Workspace, piece: Record, tile_number: int) -> Integers:
-    cells = tile_of(work, work.jobs[piece.job].built, tile_number)
-    if piece.spare < 0:
-        return cells
-    return _spare_tile(work, piece.spare, piece.block, tile_number)[: len(cells)]
+def _cells_for(work: Workspace, piece: Record, tile: int, words: int) -> Integers:
+    if piece.spare >= 0:
+        return _spare_tile(work, piece.spare, piece.block, tile)[:words]
+    slot = work.pool[work.slot_of[work.jobs[piece.job].built]]
+    return slot[work.layout.tiles[tile].start :][:words]  # type: ignore[no-any-return]
 
 
 @helper
@@ -221,6 +223,29 @@ def _spare_tile(work: Workspace, spare: int, block: int, tile: int) -> Integers:
     tiles = work.layout.tiles
     start = tiles[tile].start - tiles[work.layout.blocks[block].first_tile].start
     return work.spares[spare][start:]  # type: ignore[no-any-return]
+
+
+@kernel
+def _add_sparse(
+    work: Workspace, number: int, rows: Indices, adding: bool, closing: bool, thread: int
+) -> None:
+    piece, staging = work.pieces[number], work.staging[thread]
+    block, total = work.layout.blocks[piece.block], staging[TOTAL:]
+    cells = _cells_for(work, piece, block.first_tile, 2 * block.cells)
+    if not adding:
+        total[0] = total[1] = 0
+        for word in range(len(cells)):
+            cells[word] = 0
+    add_entries(work, piece.block, rows, staging[VALUES:], cells, total)
+    for tile in range(block.first_tile, block.stop_tile if closing else 0):
+        add_zeros(
+            work,
+            tile,
+            _cells_for(work, piece, tile, work.layout.tiles[tile].height * BIN_WORDS),
+            total,
+        )
+        if piece.whole:
+            finish_tile(work, piece.job, tile, thread)
 
 
 @kernel
@@ -239,13 +264,16 @@ def build_task(work: Workspace, task: int, thread: int) -> None:
         is_bytes = work.layout.tiles[block.first_tile].width == 1
         narrow = work.fixed.narrow_hessian_bits >= 0 and is_bytes and count >= NARROW_FROM_ROWS
         _stage(work, piece.block, count, narrow, staging)
-        number += closing
-        start = work.pieces[minimum(number, last)].start if closing else start + count
+        if not block.words:
+            _add_sparse(work, number, rows[:count], adding, closing, thread)
+        number += int(closing)
+        following: Record = work.pieces[minimum(number, last)]
+        start = following.start if closing else start + count
         next_count = _list_rows(work, number, start, rows) if number <= last else 0
-        next_block = work.pieces[minimum(number, last)].block
+        next_block = following.block
         share = next_count // (block.stop_tile - block.first_tile)
-        for tile in range(block.first_tile, block.stop_tile):
-            cells = _cells_for(work, piece, tile)
+        for tile in range(block.first_tile, block.stop_tile if block.words else 0):
+            cells = _cells_for(work, piece, tile, work.layout.tiles[tile].height * BIN_WORDS)
             upcoming = rows[(tile - block.first_tile) * share :][:share]
             if narrow:
                 _add_rows(work, tile, staging, count, True, staging, next_block, upcoming)

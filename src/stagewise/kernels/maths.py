@@ -75,7 +75,7 @@ def draw(key: Vector, number: Vector) -> Vector:
 def even_sample(total: int, size: int, key: int) -> NDArray[np.int64]:
     """`size` numbers below `total`, in order: a random one from each of so many equal runs."""
     bounds = np.arange(size + 1) * total // max(size, 1)
-    return bounds[:-1] + draw(key, np.arange(size)) % np.diff(bounds)  # type: ignore[no-any-return]
+    return np.asarray(bounds[:-1] + draw(key, np.arange(size)) % np.diff(bounds))
 
 
 def derive_key(seed: int, *purposes: int) -> int:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.kernels.simd import load, look_up, store
-from stagewise.kernels.codes import above, code_mask, member, read_code
+from stagewise.kernels.codes import SPARSE, above, code_mask, mark_entries, member, read_code
 from stagewise.kernels.maths import draw
+from stagewise.kernels.simd import load, look_up, store
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Indices
@@ -97,13 +97,20 @@ def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
         )
         run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
         members = growth.category_sets[number][: split.set_bytes]
+        last_left, missing_right = split.bin, split.missing_right
+        if width == SPARSE and start < stop:
+            first, run, width = work.stripe_starts[stripe], work.marks, 1
+            marks = run[first : work.stripe_starts[stripe + 1]]
+            last_left = missing_right = mark_entries(
+                codes, split.feature, last_left, missing_right, first, marks
+            )
         if width == 1 and not len(members):  # The common case, in a loop of its own.
             count = _divide(
-                source, target, work.shuffles, run, 1, split.bin, split.missing_right, members[:0]
+                source, target, work.shuffles, run, 1, last_left, missing_right, members[:0]
             )
         else:
             count = _divide(
-                source, target, work.shuffles, run, width, split.bin, split.missing_right, members
+                source, target, work.shuffles, run, width, last_left, missing_right, members
             )
         left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
         left[0], left[1], right[0], right[1] = start, start + count, start + count, stop

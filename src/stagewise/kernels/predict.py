@@ -24,7 +24,7 @@ class Scoring(Struct):
     stop_tree: int
     first_block: int = 0
     encoder: Encoder
-    codes: Codes  # A block of rows for each thread.
+    codes: Codes  # A block of rows for each thread, or all rows if the encoder has no sources.
     scratch: IndexMatrix  # By thread.
     scores: FloatMatrix  # By output, to be added to. Tree t serves output t modulo their number.
     leaves: IndexMatrix  # By tree and row, to be filled instead if it is not empty.
@@ -40,8 +40,10 @@ def link_trees(trees: Trees, scratch: Indices) -> None:
 def score_task(job: Scoring, block: int, thread: int) -> None:
     trees, found = job.trees, job.scratch[thread]
     first, own = (job.first_block + block) * BLOCK_ROWS, thread * BLOCK_ROWS
+    own = own if len(job.encoder.sources) else first
     count = minimum(BLOCK_ROWS, job.encoder.count - first)
-    encode_block(job.encoder, first, job.codes, own, thread)
+    if len(job.encoder.sources):
+        encode_block(job.encoder, first, job.codes, own, thread)
     for tree in range(job.first_tree, job.stop_tree):
         splits = trees.splits[trees.starts[tree] : trees.starts[tree + 1]]
         find_leaves(job.codes, splits, trees.category_sets, own, count, found)

@@ -4,12 +4,15 @@ import numpy as np
 
 from stagewise.kernels.codes import (
     BLOCK_ROWS,
+    SPARSE,
     Codes,
     Splits,
     above,
     code_mask,
+    mark_entries,
     member,
     read_code,
+    sparse_code,
 )
 from stagewise.kernels.simd import Vector, convert, full, lane_numbers, load, look_up, store, where
 from stagewise.runtime.jit import helper, kernel
@@ -57,6 +60,11 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
         run, width = data[starts[split.feature] :], widths[split.feature]
         if width == 1 and split.set_start < 0:
             run, last_left, missing_right = run[first_row:], split.bin, split.missing_right
+        elif width == SPARSE:
+            run = sides[:BLOCK_ROWS]
+            last_left = missing_right = mark_entries(
+                codes, split.feature, split.bin, split.missing_right, first_row, run
+            )
         else:
             _write_sides(run, width, splits[number:], sets, first_row, sides)
             run, last_left, missing_right = sides, 0, 0
@@ -86,7 +94,10 @@ def _walk(
             row = waiting[place]
             split = splits[leaves[row]]
             width = widths[split.feature]
-            code = read_code(data[starts[split.feature] :], width, first_row + row)
+            if width == SPARSE:
+                width, code = 2, sparse_code(codes, split.feature, first_row + row)
+            else:
+                code = read_code(data[starts[split.feature] :], width, first_row + row)
             if split.set_start < 0:
                 right = above(code, split.bin, split.missing_right, code_mask(width))
             else:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
 from stagewise.kernels.codes import BLOCK_ROWS, Codes
 from stagewise.kernels.fixed_point import FixedPoint, round_row, store_row
 from stagewise.kernels.growth import Tree
@@ -30,8 +32,6 @@ from stagewise.runtime.spans import (
     view,
 )
 from stagewise.runtime.structs import UNSET, Struct
-
-import numpy as np
 
 WIDTH = 8
 # What a task reports for each output.

@@ -168,7 +168,7 @@ def search(work: Workspace) -> None:
         len(work.staging),
         len(work.stripe_starts) - 1,
     )
-    work.job_count = work.reduced = rows = 0
+    work.job_count, work.reduced, rows = 0, False, 0
     if growth.batch_size == 0:
         for slot in range(len(work.owner_of)):
             work.owner_of[slot] = -1

@@ -2,11 +2,12 @@
 
 A cell is two words: the sum of gradients, and the sum of hessians above the count of rows. A tile
 holds eight features' cells, bin by bin, so that a scan runs across them in vector lanes. A block
-is up to eight tiles, whose codes fill one cache line of each row. A slot holds all of a node's
+is up to eight tiles, whose codes fill one cache line of each row. A block of
+sparse features has any number of tiles, and lists each row's entries. A slot holds all of a node's
 tiles. Rows are divided into stripes for good, and each stripe is partitioned on its own.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from stagewise.kernels.growth import Candidates, Growth
 from stagewise.runtime.jit import helper
 from stagewise.runtime.spans import (
     ByteMatrix,
+    Bytes,
     Floats,
     IndexMatrix,
     Indices,
@@ -38,6 +40,7 @@ def _integers(*names: str) -> np.dtype[np.void]:
 
 # `start` is in a slot and `word` in the block's row. `categorical` has a bit for each lane.
 TILE = _integers("start", "height", "lanes", "width", "word", "categorical")
+# A sparse block has no words, and its `lanes` stand for the cost of a row.
 BLOCK = _integers("start", "stride", "words", "lanes", "first_tile", "stop_tile", "cells")
 # Sum the rows of node `built`. If `derived` is a node, its slot holds their parent: subtract.
 JOB = _integers("built", "derived", "rows")
@@ -63,6 +66,9 @@ class Layout(Struct):
     varying: Integers  # The features that are in a tile, in order.
     row_words: Integers
     row_count: int
+    # For each sparse block, from its `start`: where each row's entries begin.
+    entry_starts: Integers
+    entry_cells: Indices  # Counted from the block's first cell.
 
 
 class Workspace(Struct):
@@ -77,6 +83,7 @@ class Workspace(Struct):
     sample_limit: int = 0  # A row is in the sample if its draw is at most this.
     stripe_starts: Integers
     shuffles: Indices
+    marks: Bytes  # By row, for splits on sparse features.
     rows: IndexMatrix  # By the parity of a node's depth.
     ranges: IndexMatrix  # By node: each stripe's start and stop in `rows`.
 
@@ -104,7 +111,7 @@ class Workspace(Struct):
 
 
 @helper
-def cell_of(lane: int) -> int:
+def cell_of(lane: Any) -> Any:
     """Where a lane's cell lies among a bin's words: where `transpose_pairs` would put it."""
     return (lane & 1) * LANES + (lane & -2)
 

@@ -57,7 +57,7 @@ class SquaredError(Loss):
         )
 
     def link(self, scores: FloatMatrix) -> FloatMatrix:
-        return scores[0]  # type: ignore[no-any-return]
+        return np.asarray(scores[0])
 
     def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
         return targets[None].copy()
@@ -74,7 +74,7 @@ class BinaryLogLoss(Loss):
 
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(scores[0][:, None] * [1.0, -1.0]))  # type: ignore[no-any-return]
+            return np.asarray(1 / (1 + np.exp(scores[0][:, None] * [1.0, -1.0])))
 
     def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
         return LOGIT_STEP_CAP * (2 * targets[None] - 1)
@@ -97,7 +97,7 @@ class MulticlassLogLoss(Loss):
         return np.ascontiguousarray(scores.T)
 
     def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
-        return LOGIT_STEP_CAP * (np.arange(self.outputs)[:, None] == targets)  # type: ignore[no-any-return]
+        return np.asarray(LOGIT_STEP_CAP * (np.arange(self.outputs)[:, None] == targets))
 
 
 def _log_frequencies(
@@ -109,7 +109,7 @@ def _log_frequencies(
         totals = np.array([shards.exact_sum(weights[targets == label]) for label in range(classes)])
     # A class whose rows all went to validation still needs a finite score.
     totals = np.where(totals > 0, totals, totals[totals > 0].min() / 2)
-    return np.log(totals / totals.sum())  # type: ignore[no-any-return]
+    return np.asarray(np.log(totals / totals.sum()))
 
 
 LOSSES: dict[str, type[Loss]] = {

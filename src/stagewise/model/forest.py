@@ -26,7 +26,7 @@ ARRAY_TYPES = {
 
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """Split k of a tree divides a leaf: its left part keeps the number, its right part is leaf k + 1.
+    """Split k of a tree divides a leaf: the left part keeps its number, the right is leaf k + 1.
 
     So a tree has one more leaf than splits, and no list of splits can form a cycle.
     """

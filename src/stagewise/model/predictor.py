@@ -6,10 +6,11 @@ from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, empty_codes, padded
 from stagewise.kernels.predict import Scoring, Trees, link_trees, score_task
 from stagewise.kernels.route import LEAF_SCRATCH
 from stagewise.model.forest import Forest
+from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
 from stagewise.runtime.spans import FloatMatrix, IndexMatrix, Indices, Integers, aligned_zeros
 from stagewise.runtime.team import Team
-from stagewise.tables.binning import Binning, make_encoder
+from stagewise.tables.binning import Binning, encode, make_encoder
 from stagewise.tables.features import Features
 
 # Work is counted in rows times splits. A thread takes as long to start as this much takes to do.
@@ -21,7 +22,7 @@ _NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
 
 class Predictor:
-    """Bins rows by the thresholds that the trees use, so that each split compares small integers."""
+    """Bins rows by the thresholds that the trees use, so that a split compares small integers."""
 
     def __init__(self, forest: Forest, category_counts: Integers) -> None:
         self.used, features = np.unique(forest.features, return_inverse=True)
@@ -65,22 +66,26 @@ class Predictor:
         )
         threads = min(blocks, blocks * block_work // WORK_PER_THREAD)
         threads = min(threads, thread_count(n_jobs)) if threads > 1 else 1
-        job = Scoring(
-            trees=self.trees,
-            first_tree=trees.start,
-            stop_tree=trees.stop,
-            encoder=make_encoder(
-                features.select(self.used), self.keys, self.binning.starts, threads
-            ),
-            codes=empty_codes(self.binning.bin_counts, threads * BLOCK_ROWS),
-            scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
-            scores=scores,
-            leaves=leaves,
-        )
+        features, binning = features.select(self.used), self.binning
         step = max(threads, WORK_BETWEEN_INTERRUPTS // block_work)
         with Team(threads) as team:
-            for job.first_block in range(0, blocks, step):
-                team.run(score_task, job, min(step, blocks - job.first_block))
+            if features.sparse is None:
+                codes = empty_codes(binning.bin_counts, threads * BLOCK_ROWS)
+            else:
+                codes = encode(features, binning, None, team, Collective())
+            job = Scoring(
+                trees=self.trees,
+                first_tree=trees.start,
+                stop_tree=trees.stop,
+                encoder=make_encoder(features, self.keys, binning.starts, threads),
+                codes=codes,
+                scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
+                scores=scores,
+                leaves=leaves,
+            )
+            for first in range(0, blocks, step):
+                job.first_block = first
+                team.run(score_task, job, min(step, blocks - first))
 
 
 def _bin_thresholds(

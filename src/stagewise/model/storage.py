@@ -34,7 +34,8 @@ def model_from_parts(header: Header, arrays: Arrays) -> Model:
     schema = Schema(names, [_meaning_from_header(column) for column in header["columns"]])
     require(schema.meanings, "it has no columns")
     require(
-        names is None or _are(names, str) and len(set(names)) == len(names) == len(schema.meanings),
+        names is None
+        or (_are(names, str) and len(set(names)) == len(names) == len(schema.meanings)),
         "bad column names",
     )
     loss = LOSSES[header["loss"]](len(baseline))

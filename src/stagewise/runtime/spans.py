@@ -45,6 +45,7 @@ class _SpanModel(models.PrimitiveModel):  # type: ignore[misc]
 
 Bytes = Annotated[NDArray[np.uint8], Span(np.uint8)]
 ByteMatrix = Annotated[NDArray[np.uint8], Span(np.uint8, 2)]
+Shorts = Annotated[NDArray[np.uint16], Span(np.uint16)]
 Indices = Annotated[NDArray[np.int32], Span(np.int32)]
 IndexMatrix = Annotated[NDArray[np.int32], Span(np.int32, 2)]
 Integers = Annotated[NDArray[np.int64], Span(np.int64)]
@@ -159,4 +160,4 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return np.asarray(memory[start : start + size].view(dtype).reshape(shape))

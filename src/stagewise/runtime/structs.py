@@ -15,7 +15,6 @@ from numba.extending import (
 
 from stagewise.runtime.spans import WORD, Span
 
-
 # The default of an array or struct member that is given later, or never.
 UNSET: Any = None
 _OWN = ("compiled", "defaults")

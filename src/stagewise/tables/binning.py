@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +11,19 @@ from stagewise.kernels.codes import BLOCK_ROWS, Codes, empty_codes, padded
 from stagewise.kernels.edges import count_distinct, place_edges
 from stagewise.kernels.encode import (
     ENCODER_SCRATCH,
-    MISSING_KEY,
     Census,
     Encoder,
     Encoding,
     census_task,
     encode_task,
-    order_key,
 )
 from stagewise.kernels.maths import even_sample
+from stagewise.kernels.sorting import order_key
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Floats, Indices, Integers, aligned_zeros
 from stagewise.runtime.team import Team
 from stagewise.tables.features import Features
+from stagewise.tables.sparse import encode_sparse, sparse_edges
 
 # Edges come from an eighth of the rows, within these bounds.
 LEAST_SAMPLE_PER_BIN = 64
@@ -59,7 +59,7 @@ class Binning:
 
     @property
     def categorical(self) -> NDArray[np.bool_]:
-        return np.diff(self.starts) == 0
+        return np.equal(np.diff(self.starts), 0)
 
     def thresholds(self, features: Indices, bins: Indices) -> Floats:
         """The largest value in each given bin; infinite for the last, and for categories."""
@@ -69,7 +69,7 @@ class Binning:
         ]
 
     def keys(self) -> Integers:
-        return np.where(np.isnan(self.edges), MISSING_KEY, order_key(self.edges))
+        return np.asarray(order_key(self.edges))
 
 
 def make_encoder(
@@ -85,7 +85,14 @@ def make_encoder(
     )
 
 
-def encode(features: Features, binning: Binning, rows: Indices | None, team: Team) -> Codes:
+def encode(
+    features: Features, binning: Binning, rows: Indices | None, team: Team, shards: Collective
+) -> Codes:
+    if features.sparse is not None:
+        matrix = features.sparse if rows is None else features.sparse[rows]
+        return encode_sparse(
+            matrix, binning.keys(), binning.starts, binning.bin_counts, team, shards
+        )
     encoder = make_encoder(features, binning.keys(), binning.starts, team.size, rows)
     codes = empty_codes(binning.bin_counts, encoder.count)
     team.run(
@@ -100,40 +107,42 @@ def find_bins(
     max_bins: int,
     key: int,
     team: Team,
-    collective: Collective,
+    shards: Collective,
 ) -> Binning:
     """Bins of like size, or a bin for each value where there are no more than `max_bins`."""
+    rows, is_whole = _sample(features.row_count, max_bins, key, shards)
+    if features.sparse is not None:
+        return Binning.from_edges(
+            sparse_edges(features.sparse, rows, max_bins, team, shards), category_counts
+        )
     numeric = features.select(category_counts < 0)
-    rows, is_whole = _sample(features.row_count, max_bins, key, collective)
 
     def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
         part = numeric.select(slice(first, first + FEATURES_PER_READ)).read(rows)
-        tallies = map(_tally, _joined(collective.gather(part)))
+        tallies = map(_tally, _joined(shards.gather(part)))
         return [(_edges(tally, max_bins), _if_few(tally[0], max_bins)) for tally in tallies]
 
     firsts = range(0, len(numeric.sources), FEATURES_PER_READ)
     # Shards must reach the collective in the same order, which threads would not.
-    groups = team.map(summarise, firsts) if collective.size == 1 else map(summarise, firsts)
+    groups = team.map(summarise, firsts) if shards.size == 1 else map(summarise, firsts)
     summaries = [summary for group in groups for summary in group]
     edges = [feature_edges for feature_edges, _ in summaries]
     if not is_whole:
         known = {place: values for place, (_, values) in enumerate(summaries) if values is not None}
-        for place in _incomplete(numeric, known, team, collective):
-            edges[place] = _edges(_tally_all(numeric.select([place]), collective), max_bins)
+        for place in _incomplete(numeric, known, team, shards):
+            edges[place] = _edges(_tally_all(numeric.select([place]), shards), max_bins)
     return Binning.from_edges(edges, category_counts)
 
 
-def _sample(
-    row_count: int, max_bins: int, key: int, collective: Collective
-) -> tuple[Indices, bool]:
+def _sample(row_count: int, max_bins: int, key: int, shards: Collective) -> tuple[Indices, bool]:
     """This shard's part of a sample chosen by global row number, and whether that is all rows."""
-    first, total = collective.position(row_count)
+    first, total = shards.position(row_count)
     size = min(total, max(LEAST_SAMPLE_PER_BIN * max_bins, min(total // 8, LARGEST_SAMPLE)))
     rows = even_sample(total, size, key) - first
     return rows[(rows >= 0) & (rows < row_count)].astype(np.int32), size == total
 
 
-def _joined(parts: list[Floats]) -> Floats:
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
@@ -154,7 +163,7 @@ def _edges(tally: Tally, max_bins: int) -> Floats:
 
 
 def _incomplete(
-    features: Features, known: dict[int, Floats], team: Team, collective: Collective
+    features: Features, known: dict[int, Floats], team: Team, shards: Collective
 ) -> list[int]:
     """Which of the features that showed few values in the sample have others outside it."""
     if not known:
@@ -163,14 +172,12 @@ def _incomplete(
     encoder = make_encoder(features.select(list(known)), table.keys(), table.starts, team.size)
     census = Census(encoder=encoder, has_others=np.zeros(len(known), np.uint8))
     team.run(census_task, census, padded(encoder.count) // BLOCK_ROWS)
-    flags = collective.max(census.has_others)
+    flags = shards.max(census.has_others)
     return [place for place, flag in zip(known, flags, strict=True) if flag]
 
 
-def _tally_all(feature: Features, collective: Collective) -> Tally:
-    tallies = collective.gather(
-        _tally(feature.read(np.arange(feature.row_count, dtype=np.int32))[0])
-    )
+def _tally_all(feature: Features, shards: Collective) -> Tally:
+    tallies = shards.gather(_tally(feature.read(np.arange(feature.row_count, dtype=np.int32))[0]))
     values, places = np.unique(_joined([values for values, _ in tallies]), return_inverse=True)
     counts = np.bincount(places, _joined([counts for _, counts in tallies]), len(values))
     return values, counts.astype(np.int64)

@@ -102,7 +102,9 @@ def _match_across_types(labels: list[Label], codes: Mapping[Label, int]) -> list
         elif takes_numbers or str(label) in codes:
             matches.append(codes.get(str(label), 0))
         else:
-            raise ValueError(f"it held text such as {texts[0]!r} in training, but now holds {label!r}")
+            raise ValueError(
+                f"it held text such as {texts[0]!r} in training, but now holds {label!r}"
+            )
     return matches
 
 

@@ -55,14 +55,14 @@ class Labels:
 
     def spread(self, values: Any, missing: Any) -> NDArray[Any]:
         """From a value for each label to one for each row."""
-        return np.append(values, missing)[self.codes]
+        return np.asarray(np.append(values, missing)[self.codes])
 
     def used(self) -> "Labels":
         """The same column, less the labels that no row has."""
         present = np.bincount(self.codes + 1, minlength=len(self.labels) + 1)[1:] > 0
         if present.all():
             return self
-        labels = [self.labels[place] for place in np.flatnonzero(present)]
+        labels = [self.labels[place] for place in np.flatnonzero(present).tolist()]
         return replace(self, codes=self.spread(np.cumsum(present) - 1, -1), labels=labels)
 
 

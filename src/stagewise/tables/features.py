@@ -15,9 +15,12 @@ class Features:
     sources: Sources
     row_count: int
     owners: Sequence[NDArray[Any]]  # Kept so that the addresses stay good.
+    sparse: Any = None  # A SciPy matrix, in place of sources.
 
     @classmethod
-    def from_matrix(cls, matrix: NDArray[Any]) -> Self:
+    def from_matrix(cls, matrix: Any) -> Self:
+        if not isinstance(matrix, np.ndarray):
+            return cls(np.empty(0, SOURCE), matrix.shape[0], [], matrix)
         matrix = _readable(matrix)
         sources = np.repeat(np.array([_describe(matrix[:, 0])], SOURCE), matrix.shape[1])
         sources["address"] += matrix.strides[1] * np.arange(matrix.shape[1])
@@ -29,6 +32,8 @@ class Features:
         return cls(np.array([_describe(vector) for vector in vectors], SOURCE), row_count, vectors)
 
     def select(self, features: Any) -> Self:
+        if self.sparse is not None:
+            return replace(self, sparse=self.sparse[:, features])
         return replace(self, sources=np.ascontiguousarray(self.sources[features]))
 
     def read(self, rows: NDArray[np.int32]) -> NDArray[np.float64]:
@@ -38,6 +43,10 @@ class Features:
         return table
 
     def hash_into(self, digest: Any) -> None:
+        if self.sparse is not None:
+            for array in (self.sparse.indptr, self.sparse.indices, self.sparse.data):
+                digest.update(np.ascontiguousarray(array))
+            return
         step = max(1, (1 << 20) // len(self.sources))
         for first in range(0, self.row_count, step):
             digest.update(

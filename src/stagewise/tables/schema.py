@@ -4,7 +4,7 @@ import datetime
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal
@@ -57,7 +57,7 @@ class Schema:
 
     @cached_property
     def is_plain(self) -> bool:
-        return all(meaning == NUMBER for meaning in self.meanings)
+        return all(meaning is NUMBER or meaning == NUMBER for meaning in self.meanings)
 
     @cached_property
     def category_counts(self) -> Integers:
@@ -91,14 +91,10 @@ class Schema:
         places = self.select(table, owner)
         if table.matrix is not None and self.is_plain:
             return Features.from_matrix(table.matrix)
-        vectors = []
+        vectors: list[NDArray[Any]] = []
         for number, (place, meaning) in enumerate(zip(places, self.meanings, strict=True)):
             with _naming(self.names, number):
-                vectors += (
-                    [np.zeros(table.row_count, np.uint8)]
-                    if meaning.kind == "unused"
-                    else _convert(table.column(place), meaning)
-                )
+                vectors += _convert(table.column(place), meaning)
         return Features.from_vectors(vectors, table.row_count)
 
 
@@ -108,9 +104,16 @@ def learn_schema(
     names = table.names and [str(name) for name in table.names]
     _refuse_repeats(names or [])
     declared = _declared(categorical, names, table.column_count)
+    if table.matrix is not None and not isinstance(table.matrix, np.ndarray):
+        if declared:
+            raise ValueError(
+                "categorical_features needs a dense X: a sparse one holds numbers only"
+            )
+        table = replace(table, matrix=table.matrix.tocsc())
     if table.matrix is not None and not declared and not _has_huge_integers(table.matrix, shards):
         return Schema(names, [NUMBER] * table.column_count), Features.from_matrix(table.matrix)
-    meanings, vectors = [], []
+    meanings: list[Meaning] = []
+    vectors: list[NDArray[Any]] = []
     for place in range(table.column_count):
         with _naming(names, place):
             column = (
@@ -119,11 +122,7 @@ def learn_schema(
                 else _interpret(table.column(place))
             )
             meanings.append(_learn(column, max_bins, shards))
-            vectors += (
-                [np.zeros(table.row_count, np.uint8)]
-                if meanings[-1].kind == "unused"
-                else _convert(column, meanings[-1])
-            )
+            vectors += _convert(column, meanings[-1])
     return Schema(names, meanings), Features.from_vectors(vectors, table.row_count)
 
 
@@ -202,6 +201,8 @@ def _learn(column: Column, max_bins: int, shards: Collective) -> Meaning:
 
 
 def _convert(column: Column, meaning: Meaning) -> list[NDArray[Any]]:
+    if meaning.kind == "unused":
+        return [np.zeros(len(column.missing()), np.uint8)]
     if meaning.kind == "category":
         return [apply_codes(as_labels(column), meaning.codes)]
     if meaning.kind == "number" and not isinstance(column, Times):

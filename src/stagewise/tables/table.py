@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -97,12 +98,20 @@ def _from_records(rows: Sequence[Any]) -> Table:
 def _from_sparse(matrix: Any) -> Table:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
         raise ValueError(f"a sparse X must be a 2-D matrix of real numbers; got {matrix!r}")
-    matrix = matrix.tocsr()
+    matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsc()
+    # Kernels trust the indices, which SciPy checks only on request. Checking may alter the matrix.
+    matrix = type(matrix)((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+    matrix.check_format()
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()
+    columns = cache(matrix.tocsc)
     return Table(
-        *matrix.shape, lambda place: Numbers(matrix[:, [place]].toarray()[:, 0]), None, matrix
+        matrix.shape[0],
+        matrix.shape[1],
+        lambda place: Numbers(columns()[:, [place]].toarray()[:, 0]),
+        None,
+        matrix,
     )
 
 
@@ -112,12 +121,16 @@ def _from_array(array: NDArray[Any]) -> Table:
         return _named(names, len(array), lambda place: from_array(array[names[place]]))
     if array.ndim != 2:
         raise ValueError(
-            f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your data "
-            "with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row"
+            f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your "
+            "data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row"
         )
     is_plain = array.dtype.kind in "biuf" and not isinstance(array, np.ma.MaskedArray)
     return Table(
-        *array.shape, lambda place: from_array(array[:, place]), None, array if is_plain else None
+        array.shape[0],
+        array.shape[1],
+        lambda place: from_array(array[:, place]),
+        None,
+        array if is_plain else None,
     )
 
 

@@ -68,7 +68,7 @@ def relative_weights(weights: Floats | None, shards: Collective) -> Floats | Non
     # Rounded, so that weights in other units give the same bits. Rows are stored as float32 anyway.
     mantissas, exponents = np.frexp(weights / most)
     weights = np.ldexp(mantissas.astype(np.float32).astype(np.float64), exponents)
-    return weights * float(shards.position(len(weights))[1] / shards.exact_sum(weights))
+    return np.asarray(weights * (shards.position(len(weights))[1] / shards.exact_sum(weights)))
 
 
 def find_classes(column: Column, shards: Collective) -> NDArray[Any]:
@@ -88,8 +88,8 @@ def find_classes(column: Column, shards: Collective) -> NDArray[Any]:
         raise ValueError("Unknown label type: y is continuous, which StagewiseRegressor predicts")
     if len(found) > MOST_CLASSES or 2 * len(found) > rows > 200:
         raise ValueError(
-            f"y has {len(found):,} classes in {rows:,} rows, but the limit is {MOST_CLASSES:,}, and "
-            "half the rows. If y is continuous, use StagewiseRegressor"
+            f"y has {len(found):,} classes in {rows:,} rows, but the limit is {MOST_CLASSES:,}, "
+            "and half the rows. If y is continuous, use StagewiseRegressor"
         )
     if len(found) < 2:
         raise ValueError(

@@ -46,7 +46,7 @@ class Times:
     def as_text(self) -> NDArray[np.str_]:
         whole = self.seconds.astype("M8[s]" if self.kind == "datetime" else "m8[s]").astype(str)
         fractions = np.strings.add(".", np.strings.zfill(self.nanoseconds.astype(str), 9))
-        return np.strings.add(whole, np.where(self.nanoseconds > 0, fractions, ""))
+        return np.asarray(np.strings.add(whole, np.where(self.nanoseconds > 0, fractions, "")))
 
     def calendar(self, zone: str | None) -> list[NDArray[np.float32]]:
         """`CALENDAR_PARTS`, as a clock in `zone` shows them."""

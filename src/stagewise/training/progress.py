@@ -35,7 +35,8 @@ class Progress:
         self.due = stage.seconds + (SECONDS_BETWEEN_BARS if self.is_live else SECONDS_BETWEEN_LINES)
         validation = "none" if stage.validation_loss is None else f"{stage.validation_loss:.5g}"
         count = f"{stage.number}/{stage.total}" if stage.total else f"{stage.number}"
-        text = f"{count} loss {stage.training_loss:.5g}, validation {validation}, {stage.seconds:.0f} s"
+        losses = f"loss {stage.training_loss:.5g}, validation {validation}"
+        text = f"{count} {losses}, {stage.seconds:.0f} s"
         if self.is_live:
             self._redraw(f"{stage.phase} [{_bar(stage)}] {text}")
         else:

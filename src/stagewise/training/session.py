@@ -53,9 +53,11 @@ class Session:
         settings: Settings,
         deadline: float = math.inf,
     ) -> Run:
-        """Add stages to `start` until there are `settings.n_estimators`, or validation says stop."""
+        """Add stages to `start` until there are `settings.n_estimators`, or it should stop."""
         backend = CpuBackend(training, validation, binning, self.loss, self.team, self.shards)
-        backend.start(self._scores(start, training), validation and self._scores(start, validation))
+        backend.start(
+            self._scores(start, training), self._scores(start, validation) if validation else None
+        )
         known = self.journal.replay(phase, binning)
         is_open_ended = validation is not None and settings.n_iter_no_change is not None
 
@@ -71,7 +73,7 @@ class Session:
             total = None if is_open_ended else settings.n_estimators
             return self._tell(Stage(phase, number, total, *losses, time.monotonic() - self.began))
 
-        scorer = validation and self.make_scorer(validation)
+        scorer = self.make_scorer(validation) if validation else None
         monitor = Monitor(backend, settings.n_iter_no_change, scorer, deadline, report, self._agree)
         stages = range(start.stage_count, settings.n_estimators)
         trees = boost(

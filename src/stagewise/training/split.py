@@ -45,7 +45,7 @@ def choose_validation(
         latest = np.full(len(sizes), -np.inf)
         np.maximum.at(latest, groups, np.concatenate(shards.gather(structure.times)))
         held = _latest(latest, sizes, fraction)
-    return held[groups[first : first + row_count]]
+    return np.asarray(held[groups[first : first + row_count]])
 
 
 def _stratified(classes: Integers, fraction: float, key: int, shards: Collective) -> Mask:

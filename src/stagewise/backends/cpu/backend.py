@@ -9,7 +9,7 @@ from stagewise.backends.cpu.workspace import BATCH_BYTES, build_workspace, slot_
 from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
 from stagewise.backends.protocol import Examples, Losses, Search
 from stagewise.kernels import rows as passes
-from stagewise.kernels.codes import BLOCK_ROWS, padded, set_size
+from stagewise.kernels.codes import BLOCK_ROWS, SPARSE, padded, set_size
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import Growth, Tree
 from stagewise.kernels.partition import EVERY_ROW
@@ -60,7 +60,7 @@ class CpuBackend:
         count, outputs, threads = len(examples.targets), self.loss.outputs, self.team.size
         task_rows = padded(min(max(count // 32, 1024), 1 << 15))
         return passes.Rows(
-            codes=encode(examples.features, binning, examples.rows, self.team),
+            codes=encode(examples.features, binning, examples.rows, self.team, self.shards),
             count=count,
             task_rows=task_rows,
             targets=_padded(examples.targets),
@@ -88,10 +88,21 @@ class CpuBackend:
 
     def _varying(self, binning: Binning) -> np.ndarray:
         """The features worth a histogram. There is always one, from which the root's sums come."""
-        varies, codes = binning.bin_counts > 1, self.training.codes
-        for feature in np.flatnonzero(binning.bin_counts == 1):
-            run = codes.data[codes.starts[feature] :][: self.training.count]
-            varies[feature] = self.shards.max(np.array([run.any(), not run.all()])).all()
+        codes, rows, gaps = (
+            self.training.codes,
+            self.training.count,
+            np.zeros(len(binning.bin_counts), int),
+        )
+        for feature in np.flatnonzero(
+            (binning.bin_counts == 1) & (codes.widths != SPARSE)
+        ).tolist():
+            gaps[feature] = rows - np.count_nonzero(codes.run(feature, rows))
+        if np.any(codes.widths == SPARSE):
+            gaps = np.diff(
+                np.searchsorted(np.flatnonzero(codes.entry_codes == 0), codes.entry_starts)
+            )
+        gaps = self.shards.sum(gaps)
+        varies = (binning.bin_counts > 1) | ((gaps > 0) & (gaps < self.row_count))
         return np.flatnonzero(varies) if varies.any() else np.zeros(1, np.int64)
 
     def attach(self, growth: Growth, tree: Tree) -> Search:
@@ -128,7 +139,9 @@ class CpuBackend:
             held.scores[:, : held.count] = scores
         if not self.loss.bounded:  # Bring the gradients near 1, well within float32's range.
             self._run_gradients(self.training)
-            peak = self.shards.max(self.training.totals[:, :, passes.GRADIENT_PEAK].max(initial=0))
+            peak = max(
+                self.shards.gather(self.training.totals[:, :, passes.GRADIENT_PEAK].max(initial=0))
+            )
             self.fixed.stored_scale = self.leaf_fixed.stored_scale = 2.0 ** -max(
                 math.frexp(peak)[1], -900
             )
@@ -171,7 +184,9 @@ class CpuBackend:
             self._run(passes.leaves_task, held)
         sums = self.shards.sum(np.add.reduce(by_thread))
         hessians = (
-            self.tree.counts[:leaves] if fixed.unit_hessian else sums[1::2] / fixed.hessian_scale
+            self.tree.counts[:leaves] * 1.0
+            if fixed.unit_hessian
+            else sums[1::2] / fixed.hessian_scale
         )
         return sums[::2] / fixed.gradient_scale / fixed.stored_scale, hessians
 

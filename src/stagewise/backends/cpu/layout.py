@@ -1,10 +1,11 @@
 """Arranging features into tiles and blocks, as `kernels.workspace` describes them."""
 
-from itertools import groupby
+from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
-from stagewise.kernels.codes import BLOCK_ROWS, Codes, padded
+from stagewise.kernels.codes import BLOCK_ROWS, SPARSE, Codes, padded
 from stagewise.kernels.histogram import lay_out_task
 from stagewise.kernels.workspace import (
     BIN_WORDS,
@@ -15,10 +16,15 @@ from stagewise.kernels.workspace import (
     Blocks,
     Layout,
     Tiles,
+    cell_of,
 )
-from stagewise.runtime.spans import IntegerMatrix, Integers, aligned_zeros
+from stagewise.runtime.spans import Indices, IntegerMatrix, Integers, aligned_zeros
 from stagewise.runtime.team import Team
 from stagewise.tables.binning import Binning
+
+SPARSE_BLOCK_CELLS = 1 << 14
+ENTRIES_PER_BLOCK_ROW = 8
+ENTRY_COST = 4  # In additions to a dense feature's cell.
 
 
 def build_layout(
@@ -26,15 +32,20 @@ def build_layout(
 ) -> Layout:
     tiles, features = _make_tiles(codes.widths, binning, varying)
     blocks = _make_blocks(tiles, padded(row_count))
+    sparse_blocks, entry_starts, entry_cells = _make_sparse_blocks(
+        codes, row_count, tiles, features, team.size
+    )
     layout = Layout(
         codes=codes,
         bin_counts=binning.bin_counts,
         tiles=tiles,
-        blocks=blocks,
+        blocks=np.concatenate([blocks, sparse_blocks]),
         features=features,
         varying=varying,
         row_words=aligned_zeros(int(blocks["stride"].sum()) * padded(row_count) + 1, np.int64),
         row_count=row_count,
+        entry_starts=entry_starts,
+        entry_cells=entry_cells,
     )
     team.run(lay_out_task, layout, padded(row_count) // BLOCK_ROWS)
     return layout
@@ -73,3 +84,44 @@ def _make_blocks(tiles: Tiles, rows: int) -> Blocks:
             blocks.append((start, stride, words, lanes, first, first + len(members), cells))
             start += stride * rows
     return np.array(blocks, BLOCK)
+
+
+def _make_sparse_blocks(
+    codes: Codes, rows: int, tiles: Tiles, features: IntegerMatrix, threads: int
+) -> tuple[Blocks, Integers, Indices]:
+    """Blocks of like size, as many as leave each a few entries in the average row."""
+    sparse = np.flatnonzero(tiles["width"] == SPARSE)
+    blocks, starts, cells = [], [np.empty(0, np.int64)], [np.empty(0, np.int32)]
+    if len(sparse):
+        ends = np.cumsum(tiles["height"][sparse]) * LANES
+        most = len(codes.entry_rows) // (ENTRIES_PER_BLOCK_ROW * max(rows, 1))
+        count = max(threads, min(most, ends[-1] // SPARSE_BLOCK_CELLS), ends[-1] >> 30)
+        bounds = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], count + 1), "right"))
+        for first, stop in pairwise(sparse[0] + bounds):
+            by_row = _cells_by_row(codes, rows, tiles[first:stop], features[first:stop])
+            cost, size = (
+                1 + ENTRY_COST * by_row.nnz // max(rows, 1),
+                tiles["height"][first:stop].sum() * LANES,
+            )
+            blocks.append((sum(map(len, starts)), 0, 0, cost, first, stop, size))
+            starts.append(by_row.indptr.astype(np.int64) + sum(map(len, cells)))
+            cells.append(by_row.data)
+    return np.array(blocks, BLOCK), np.concatenate(starts), np.concatenate(cells)
+
+
+def _cells_by_row(codes: Codes, rows: int, tiles: Tiles, features: IntegerMatrix) -> Any:
+    from scipy.sparse import csc_array
+
+    tile, lane = np.nonzero(np.arange(LANES) < tiles["lanes"][:, None])
+    whole = csc_array(
+        (
+            codes.entry_codes,
+            codes.entry_rows,
+            codes.entry_starts.astype(np.int32 if len(codes.entry_rows) < 2**31 else np.int64),
+        ),
+        (rows, len(codes.widths)),
+    )
+    part = whole[:, features[tile, lane]]
+    firsts = ((tiles["start"][tile] - tiles["start"][0] + cell_of(lane)) // 2).astype(np.int32)
+    part.data = np.repeat(firsts, np.diff(part.indptr)) + part.data.astype(np.int32) * LANES
+    return part.tocsr()

@@ -42,6 +42,7 @@ def build_workspace(
         first_row=first_row,
         stripe_starts=np.arange(stripes + 1) * layout.row_count // stripes,
         shuffles=make_shuffles(),
+        marks=np.zeros(layout.row_count, np.uint8),
         rows=rows,
         ranges=np.zeros((len(growth.nodes), 2 * stripes), np.int32),
         pool=aligned_zeros((slots, slot_bytes(layout) // 8), np.int64),
