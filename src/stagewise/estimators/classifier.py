@@ -81,4 +81,4 @@ class StagewiseClassifier(Booster):
 
 
 def _likeliest(scores: FloatMatrix) -> Integers:
-    return (scores[0] > 0).astype(np.int64) if len(scores) == 1 else scores.argmax(axis=0)
+    return np.asarray(scores[0] > 0 if len(scores) == 1 else scores.argmax(axis=0), np.int64)

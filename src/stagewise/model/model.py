@@ -62,4 +62,4 @@ class Model:
         """Each column's share of the gain of all splits."""
         columns = self.schema.feature_columns[self.forest.features]
         gains = np.bincount(columns, self.forest.gains, len(self.schema.meanings)).astype(float)
-        return np.divide(gains, gains.sum() or 1.0)
+        return np.asarray(gains / (gains.sum() or 1.0))

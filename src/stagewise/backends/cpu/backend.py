@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from stagewise.backends.cpu.layout import build_layout
-from stagewise.backends.cpu.workspace import BATCH_BYTES, build_workspace, slot_bytes
+from stagewise.backends.cpu.workspace import batch_limit, build_workspace, slot_bytes
 from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
 from stagewise.backends.protocol import Examples, Losses, Search
 from stagewise.kernels import rows as passes
@@ -108,9 +108,7 @@ class CpuBackend:
     def attach(self, growth: Growth, tree: Tree) -> Search:
         self.tree = tree
         if self.shards.size == 1:  # A cluster would rather make few, large exchanges.
-            growth.batch_limit = max(
-                1, min(growth.batch_limit, BATCH_BYTES // slot_bytes(self.layout))
-            )
+            growth.batch_limit = min(growth.batch_limit, batch_limit(self.layout))
         rows = aligned_zeros((2, padded(self.training.count)), np.int32)
         self.work = build_workspace(
             growth, self.layout, self.fixed, rows, self.first_row, self.team
@@ -184,7 +182,7 @@ class CpuBackend:
             self._run(passes.leaves_task, held)
         sums = self.shards.sum(np.add.reduce(by_thread))
         hessians = (
-            self.tree.counts[:leaves] * 1.0
+            self.tree.counts[:leaves].astype(float)
             if fixed.unit_hessian
             else sums[1::2] / fixed.hessian_scale
         )

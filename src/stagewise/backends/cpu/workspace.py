@@ -25,6 +25,10 @@ def slot_bytes(layout: Layout) -> int:
     return 16 * int(layout.blocks["cells"].sum())
 
 
+def batch_limit(layout: Layout) -> int:
+    return max(1, BATCH_BYTES // slot_bytes(layout))
+
+
 def build_workspace(
     growth: Growth, layout: Layout, fixed: FixedPoint, rows: IndexMatrix, first_row: int, team: Team
 ) -> Workspace:

@@ -1,0 +1,237 @@
+"""The command, on files as people save them."""
+
+import gzip
+import io
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, assert_same_model, mixed
+
+import stagewise
+from stagewise.cli.main import PARAMETERS, main
+
+QUICK = ["--preset", "plain", "--n-estimators", "8", "--max-depth", "5"]
+
+
+def sample():
+    X, y = mixed(150)
+    amounts = (np.random.default_rng(0).normal(size=150) * 3000).round(2)
+    codes = np.array(["007", "012", "100"])[X.rooms % 3]
+    return X.assign(amount=amounts, code=codes, price=(y + amounts / 2000).round(2))
+
+
+TABLE = sample()
+CLEAN = TABLE.to_csv(index=False)
+
+
+def rewritten(sep=",", **changes):
+    columns = {
+        name: TABLE[name].map(change, na_action="ignore") for name, change in changes.items()
+    }
+    return TABLE.assign(**columns).to_csv(index=False, sep=sep)
+
+
+def workbook():
+    buffer = io.BytesIO()
+    TABLE.to_excel(buffer, index=False, startrow=2, startcol=1)
+    return buffer.getvalue()
+
+
+def in_digits(digits, point="."):
+    header, _, body = CLEAN.partition("\n")
+    table = str.maketrans("0123456789.", digits + point)
+    return (
+        header + "\n" + re.sub(r"(?<![s\d])[\d.]+", lambda match: match[0].translate(table), body)
+    )
+
+
+def european(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+SAME = {
+    "semicolons and decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
+    "tabs": TABLE.to_csv(index=False, sep="\t"),
+    "an index": TABLE.to_csv(),
+    "quotes and spaces": TABLE.to_csv(index=False, quoting=1).replace('","', '", "'),
+    "thousands commas": rewritten(amount="{:,}".format),
+    "thousands points": rewritten(";", amount=european, size=european, price=european),
+    "thousands spaces": rewritten(amount=lambda number: f"{number:,}".replace(",", "\u202f")),
+    "accounting": rewritten(
+        amount=lambda number: f"(${-number:,})" if number < 0 else f"${number:,}"
+    ),
+    "persian digits": in_digits("۰۱۲۳۴۵۶۷۸۹", "٫"),
+    "arabic digits": in_digits("٠١٢٣٤٥٦٧٨٩"),
+    "full-width digits": in_digits("０１２３４５６７８９", "．"),
+    "utf-8 with a mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "a title": "Sales, by shop\nprice\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,,,,,,,\n  \n", 3),
+    "totals": CLEAN + ",,Total,,,,1,,2\n",
+    "a separator at the end": CLEAN.replace("\n", ",\n"),
+    "decomposed accents": CLEAN.replace("ü", "u\u0308"),
+    "capitals": CLEAN.replace(
+        CLEAN.partition("\n")[0], CLEAN.partition("\n")[0].upper().replace(",", " ,")
+    ).replace("True", "TRUE"),
+    "parquet": TABLE.to_parquet(),
+    "xlsx": workbook(),
+    **{word: TABLE.to_csv(index=False, na_rep=word) for word in ("NA", "n/a", "#N/A", "NULL")},
+    **{
+        spelling: TABLE.to_csv(index=False, date_format=spelling)
+        for spelling in (
+            "%d/%m/%Y",
+            "%m/%d/%y",
+            "%d.%m.%Y",
+            "%Y/%m/%d",
+            "%d %b %Y",
+            "%B %d, %Y",
+            "%d-%b-%y",
+            "%Y-%m-%dT%H:%M",
+            "%m/%d/%Y %I:%M %p",
+        )
+    },
+}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsysbinary):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, data=CLEAN, status=0):
+        (tmp_path / "data").write_bytes(data if isinstance(data, bytes) else data.encode())
+        assert main(list(arguments)) == status, capsysbinary.readouterr()
+        output, errors = (each.decode() for each in capsysbinary.readouterr())
+        assert not status or (errors.count("\n") == 1 and not output)
+        return errors if status else output
+
+    return run
+
+
+def fit(run, *options, data=CLEAN, target="price"):
+    run("fit", "data", "--target", target, "--out", "model", *QUICK, *options, data=data)
+    return stagewise.load("model")
+
+
+@pytest.mark.parametrize("variant", SAME)
+def test_files_as_people_save_them(run, variant):
+    expected = stagewise.StagewiseRegressor(preset="plain", n_estimators=8, max_depth=5)
+    expected.fit(TABLE.drop(columns="price"), TABLE.price)
+    assert_same_model(fit(run, data=SAME[variant]), expected)
+    expected.save("model")
+    output = pd.read_csv(io.StringIO(run("predict", "model", "data", data=SAME[variant])))
+    np.testing.assert_allclose(output["prediction"], expected.predict(TABLE))
+
+
+@pytest.mark.parametrize(
+    ("data", "message", "remedy"),
+    [
+        (
+            rewritten(day=lambda day: f"{day.day % 12 + 1}/{day.month}/2024"),
+            "'day'.*two ways",
+            ["--dates", "day-first"],
+        ),
+        (
+            'a,price\n"1,234",1\n"5,678",2\n',
+            "'a' holds '1,234' in row 2.*two ways",
+            ["--decimal", "comma"],
+        ),
+        ("a;price\n1.234;1\n5.678;2\n", "two ways", ["--decimal", "point"]),
+        (
+            rewritten(rooms=lambda rooms: rooms).replace(",3,", ",many,", 1),
+            "'rooms' holds 'many'",
+            ["--missing", "many"],
+        ),
+        (rewritten(amount="{} kg".format), "'amount'.*unit", ["--categorical-features", "amount"]),
+        (CLEAN.replace("東京", "Köln").encode("cp1252"), "not utf-8", ["--encoding", "cp1252"]),
+    ],
+    ids=["dates", "comma", "point", "word", "unit", "encoding"],
+)
+def test_a_doubt_names_the_option_that_settles_it(run, data, message, remedy):
+    error = run("fit", "data", "--target", "price", data=data, status=1)
+    assert re.search(message, error) and remedy[0] in error
+    assert fit(run, *remedy, data=data).n_estimators_ == 8
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ("", [], "empty"),
+        ("a,price\n", [], "no rows"),
+        ("a,b\n1,2\n", [], "no column 'price'; its columns are 'a', 'b'"),
+        ("a,a,price\n1,2,3\n", [], "2 columns named 'a'"),
+        ("a,price\n1,2\n3,\n", [], "'price' is missing in 1 row: row 3"),
+        (CLEAN[:-30], [], "row 151 has"),
+        ('a,price\n1,2\n3,"4\n5,6\n', [], "quote"),
+        (b"PAR1\0\0", [], "not a Parquet file"),
+        (b"PK\x03\x04", [], "not a workbook"),
+        (CLEAN, ["--max-depth", "deep"], "max_depth must be"),
+        (CLEAN, ["--out", "data"], "also an input"),
+        (CLEAN, ["--out", "nowhere/model"], "folder does not exist"),
+        (CLEAN, ["--validation", "absent"], "absent: No such file"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_mistake_gets_one_line(run, data, options, message):
+    assert message in run("fit", "data", "--target", "price", *options, data=data, status=1)
+
+
+def test_the_schema_decides_the_types_at_predict(run):
+    model = fit(run, target="rooms")
+    row = TABLE[TABLE.code == "100"][:1].assign(city=None, size=np.nan)
+    output = pd.read_csv(io.StringIO(run("predict", "model", "data", data=row.to_csv(index=False))))
+    assert list(output) == ["prediction", *(f"probability_{label}" for label in range(1, 7))]
+    np.testing.assert_allclose(output.to_numpy()[:, 1:], model.predict_proba(row))
+
+
+def test_a_label_that_a_spreadsheet_would_run_stays_text(run):
+    fit(run, data="x,kind\n" + "1,=1+1\n2,-5\n3,@a\n" * 9, target="kind")
+    run("predict", "model", "data", "--out", "out.csv", data="x\n1\n2\n3\n")
+    assert pd.read_csv("out.csv").prediction.tolist() == ["'=1+1", "-5", "'@a"]
+    run("predict", "model", "data", "--out", "out.parquet", data="x\n1\n")
+    assert pd.read_parquet("out.parquet").prediction.tolist() == ["=1+1"]
+
+
+def test_columns_with_other_jobs(run):
+    model = fit(
+        run,
+        "--weight",
+        "rooms",
+        "--ignore",
+        "shop,sold",
+        "--groups",
+        "code",
+        "--time",
+        "day",
+        "--validation",
+        "data",
+    )
+    assert model.feature_names_in_.tolist() == ["size", "city", "day", "amount"]
+    assert model.validation_metrics_["rows"] == 150
+
+
+def test_the_task_can_be_overridden(run):
+    assert "Task:         regression" in run(
+        "fit", "data", "--target", "rooms", "--task", "regression", *QUICK
+    )
+
+
+def test_every_parameter_is_an_option():
+    library = stagewise.StagewiseRegressor().get_params().keys()
+    assert library - PARAMETERS.keys() == {"categorical_features", "warm_start"}
+
+
+def test_the_readme_example_and_warmup(tmp_path):
+    def command(*arguments):
+        arguments = [sys.executable, "-m", "stagewise", *arguments]
+        return subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+
+    assert "Ready" in command("warmup").stdout
+    result = command("fit", ROOT / "examples" / "penguins.csv", "--target", "species")
+    assert float(re.search(r"Validation:.*accuracy ([\d.]+),", result.stdout)[1]) > 0.93
+    assert not result.stderr
