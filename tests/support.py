@@ -52,7 +52,7 @@ def mixed(rows, task="regression", seed=0):
     )
     signal = frame["size"].fillna(2) + frame.rooms * frame.sold / 3 + 2 * (frame.city == "Lima")
     signal += (frame.day.dt.day_of_week > 4) + frame.shop.str.len() + 0.3 * random.normal(size=rows)
-    return frame, as_target(signal.to_numpy(), task)
+    return frame, as_target(signal.to_numpy(copy=True), task)
 
 
 def assert_same_model(first, second):

@@ -38,7 +38,9 @@ CONTAINERS = {
     "arrow batch": lambda X: pa.RecordBatch.from_pandas(X.astype({"city": object})),
     "arrow dates": lambda X: pa.table(X.assign(day=X.day.dt.date)),
     "records": lambda X: X.to_dict("records"),
-    "records without gaps": lambda X: [dict(row.dropna()) for _, row in X.iterrows()],
+    "records without gaps": lambda X: [
+        dict(row.dropna() if at else row) for at, row in X.iterrows()
+    ],
     "dict of lists": lambda X: X.to_dict("list"),
     "object array": lambda X: X.to_numpy(),
     "lists": lambda X: X.to_numpy().tolist(),

@@ -63,13 +63,13 @@ def text_rows(content: bytes, encoding: str | None, wanted: Sequence[str]) -> tu
 
     def read(separator: str) -> Rows:
         lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
-        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
     def merit(separator: str) -> tuple[int, int]:
         try:
             top = list(islice(read(separator), ROWS_ABOVE_HEADER))
         except csv.Error:
-            return -1, 0
+            return 0, 0
         return _find_header(top, wanted)[1:] if top else (0, 0)
 
     separator = max(SEPARATORS, key=merit)

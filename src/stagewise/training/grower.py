@@ -45,8 +45,9 @@ class Grower:
 
     def grow(self, key: int) -> None:
         """Choose the splits of the next tree."""
-        if known := next(self.known, None):
-            self._restore(known)
+        self.replayed = next(self.known, None)
+        if self.replayed:
+            self._restore(self.replayed)
             return
         plant(self.growth, key)
         while grow(self.growth, *self.search):
@@ -61,6 +62,10 @@ class Grower:
     def set_leaves(self, gradients: Floats, hessians: Floats, step_cap: float) -> Grown:
         """Give each leaf its Newton step, times the learning rate."""
         tree, settings, splits = self.tree, self.settings, self.tree.split_count
+        if self.replayed:
+            return self.replayed
+        if not splits and settings.subsample < 1:  # A sample's mean residual is only noise.
+            gradients = np.zeros(1)
         if settings.l1_regularization:
             gradients = shrink(gradients, settings.l1_regularization)
         least_weight = np.abs(gradients) / step_cap + 1e-300
