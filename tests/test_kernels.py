@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from stagewise.kernels import maths
-from stagewise.kernels.sorting import order_key, sort
+from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.team import Team
 from stagewise.tables.binning import encode, find_bins
@@ -43,7 +43,7 @@ def test_draws_are_uniform_and_unrelated():
 @given(arrays(np.int64, st.integers(0, 200)))
 def test_sort(keys):
     expected = np.sort(keys)
-    sort(keys, np.empty_like(keys))
+    sort(keys, np.empty(len(keys) + SORT_SPARE, np.int64), 0)
     np.testing.assert_array_equal(keys, expected)
 
 

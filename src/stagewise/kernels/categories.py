@@ -5,60 +5,76 @@ In order of gradient over hessian, the best division into two sets is a cut (Fis
 
 from stagewise.kernels.codes import set_size
 from stagewise.kernels.fixed_point import unpack
-from stagewise.kernels.simd import load, maximum, store
-from stagewise.kernels.sorting import order_key, sort
+from stagewise.kernels.simd import full, load, maximum, store
+from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Integers
 
-# A sort key carries its category's code in its low bits, which also settles near ties.
-CODE_MASK = 0xFFFF
+# A sort key carries its category's code in its low half, which also settles near ties.
+CODE_BITS = 32
+CODE_MASK = (1 << CODE_BITS) - 1
+
+
+def area_words(height: int) -> int:
+    """A tile of categories in order, each lane's keys, and room to sort them."""
+    return height * (BIN_WORDS + LANES + 1) + SORT_SPARE
 
 
 @helper
-def _keys_of(area: Integers, cells: Integers, lane: int) -> Integers:
-    height = len(cells) // BIN_WORDS
-    return area[len(cells) + lane * 2 * height :][: 2 * height]
+def keys_of(area: Integers, cells: Integers, lane: int) -> Integers:
+    return area[len(cells) + lane * (len(cells) // BIN_WORDS) :]
 
 
 @kernel
 def sort_categories(
-    work: Workspace, cells: Integers, lanes: int, gradient: int, packed: int, area: Integers
+    work: Workspace,
+    tile: int,
+    cells: Integers,
+    lanes: int,
+    gradient: int,
+    packed: int,
+    area: Integers,
 ) -> int:
     """Start `area` with a tile of the categories that have rows, in order. Returns its height."""
-    height, bits = len(cells) // BIN_WORDS, work.fixed.count_bits
+    bits, layout, tallest = work.fixed.count_bits, work.layout, 0
     hessian, count = unpack(packed, bits)
     # Smoothing adds this many of the node's average rows, so a few odd rows sort to the middle.
-    share = work.growth.category_smoothing / maximum(count, 1)
-    for word in range(len(cells)):
-        area[word] = 0
-    tallest = 0
+    mean = gradient / maximum(hessian, 1)
+    prior = work.growth.category_smoothing * hessian / maximum(count, 1)
     for lane in range(LANES):
         if not lanes >> lane & 1:
             continue
-        keys, present, offset = _keys_of(area, cells, lane), 0, cell_of(lane)
-        for code in range(height):
-            cell = cells[code * BIN_WORDS + offset :]
-            mean = (cell[0] + share * gradient) / (unpack(cell[1], bits)[0] + share * hessian)
-            keys[present] = order_key(mean) & ~CODE_MASK | code
-            present += cell[1] != 0
-        sort(keys[:present], keys[height:])
+        keys, own, present = keys_of(area, cells, lane), cells[cell_of(lane) :], 0
+        for code in range(layout.bin_counts[layout.features[tile][lane]] + 1):
+            keys[present] = code
+            present += own[code * BIN_WORDS + 1] != 0
         for place in range(present):
-            cell = cells[(keys[place] & CODE_MASK) * BIN_WORDS + offset :]
-            store(area, place * BIN_WORDS + offset, load(cell, 0, 2))
+            cell = own[keys[place] * BIN_WORDS :]
+            weight = unpack(cell[1], bits)[0]
+            keys[place] |= order_key((cell[0] - mean * weight) / (weight + prior)) & ~CODE_MASK
+        sort(keys[:present], keys_of(area, cells, LANES), CODE_BITS)
+        for word in range(tallest * BIN_WORDS, present * BIN_WORDS, BIN_WORDS):
+            store(area, word, full(BIN_WORDS, 0))
+        for place in range(present):
+            store(
+                area,
+                place * BIN_WORDS + cell_of(lane),
+                load(own, (keys[place] & CODE_MASK) * BIN_WORDS, 2),
+            )
         tallest = maximum(tallest, present)
     return tallest
 
 
 @kernel
 def write_category_set(
-    work: Workspace, place: int, cells: Integers, lane: int, area: Integers
+    work: Workspace, place: int, ordered: Integers, lane: int, keys: Integers
 ) -> None:
     """Turn the cut that was found into a set. Categories with no rows go with missing values."""
-    best, keys, members = work.found[place], _keys_of(area, cells, lane), work.found_sets[place]
+    best, members = work.found[place], work.found_sets[place]
     best.missing_right = best.right_count > best.left_count
     present = 0
-    while present * BIN_WORDS < len(cells) and area[present * BIN_WORDS + cell_of(lane) + 1]:
+    while present * BIN_WORDS < len(ordered) and ordered[present * BIN_WORDS + cell_of(lane) + 1]:
         if keys[present] & CODE_MASK == 0:
             best.missing_right = present > best.bin
         present += 1

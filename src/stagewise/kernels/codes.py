@@ -23,7 +23,16 @@ BLOCK_ROWS = 256
 SPLIT = np.dtype(
     [
         (name, np.int32)
-        for name in ("feature", "bin", "missing_right", "set_start", "leaf", "left", "right")
+        for name in (
+            "feature",
+            "bin",
+            "missing_right",
+            "set_start",
+            "set_size",
+            "leaf",
+            "left",
+            "right",
+        )
     ]
 )
 Splits = Annotated[NDArray[np.void], Span(SPLIT)]
@@ -84,8 +93,8 @@ def above(code: Vector, last_left_bin: int, missing_right: int, mask: int) -> Ve
 
 @helper
 def set_size(category_count: Vector) -> Vector:
-    """The bytes in a set of categories: a bit for each code, and for all that fit in a byte."""
-    return maximum(32, (category_count >> 3) + 1)
+    """The bytes in a set of categories: a bit for each code, in at least two pages of 16."""
+    return maximum(32, ((category_count >> 7) + 1) * 16)
 
 
 @helper

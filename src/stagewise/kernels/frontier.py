@@ -124,7 +124,7 @@ def harvest(growth: Growth, tree: Tree) -> None:
 def _write_split(growth: Growth, node: int, tree: Tree, number: int) -> None:
     chosen, split = growth.candidates[node], tree.splits[number]
     split.feature, split.bin, split.missing_right = chosen.feature, chosen.bin, chosen.missing_right
-    split.set_start = tree.set_bytes if chosen.set_bytes else -1
+    split.set_start, split.set_size = tree.set_bytes, chosen.set_bytes
     tree.gains[number] = chosen.gain
     for byte in range(chosen.set_bytes):
         tree.category_sets[tree.set_bytes + byte] = growth.category_sets[node][byte]

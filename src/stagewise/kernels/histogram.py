@@ -250,7 +250,7 @@ def _add_sparse(
 
 @kernel
 def build_task(work: Workspace, task: int, thread: int) -> None:
-    """Sum a task's pieces. A piece that is its job's only one is scanned while it is in cache."""
+    """Sum a task's pieces. A piece that has all its job's rows is scanned while it is in cache."""
     number, last = work.task_starts[task], work.task_starts[task + 1] - 1
     if number > last:
         return
@@ -271,10 +271,10 @@ def build_task(work: Workspace, task: int, thread: int) -> None:
         start = following.start if closing else start + count
         next_count = _list_rows(work, number, start, rows) if number <= last else 0
         next_block = following.block
-        share = next_count // (block.stop_tile - block.first_tile)
-        for tile in range(block.first_tile, block.stop_tile if block.words else 0):
+        share = next_count // (piece.stop_tile - piece.first_tile)
+        for tile in range(piece.first_tile, piece.stop_tile if block.words else 0):
             cells = _cells_for(work, piece, tile, work.layout.tiles[tile].height * BIN_WORDS)
-            upcoming = rows[(tile - block.first_tile) * share :][:share]
+            upcoming = rows[(tile - piece.first_tile) * share :][:share]
             if narrow:
                 _add_rows(work, tile, staging, count, True, staging, next_block, upcoming)
                 _empty_narrow(work, staging, cells, adding)

@@ -14,7 +14,16 @@ from stagewise.kernels.codes import (
     read_code,
     sparse_code,
 )
-from stagewise.kernels.simd import Vector, convert, full, lane_numbers, load, look_up, store, where
+from stagewise.kernels.simd import (
+    Vector,
+    convert,
+    full,
+    lane_numbers,
+    load,
+    look_up,
+    store,
+    where,
+)
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Floats, Indices, view
 
@@ -23,30 +32,32 @@ LEAF_SCRATCH = 2 * BLOCK_ROWS
 
 
 @helper
-def _members(codes: Vector, category_set: Bytes) -> Vector:
-    byte = (codes >> 3) & 15
-    low, high = look_up(load(category_set, 0, 16), byte), look_up(load(category_set, 16, 16), byte)
-    bits = convert(1 << (lane_numbers(16) & 7), np.uint8)
-    return (where(codes > 127, high, low) & look_up(bits, codes & 7)) > 0
+def _write_members(codes: Vector, category_set: Bytes, sides: Bytes) -> None:
+    """Look codes up in a set, trying each page of 128 bits in turn."""
+    page, byte = convert(codes >> 7, np.uint8), convert(codes >> 3, np.uint8) & 15
+    found, bits = byte, convert(1 << (lane_numbers(16) & 7), np.uint8)
+    for number in range(len(category_set) >> 4):
+        found = where(page == number, look_up(load(category_set, 16 * number, 16), byte), found)
+    store(sides, 0, found & look_up(bits, convert(codes, np.uint8) & 7))
 
 
 @kernel
 def _write_sides(
     run: Bytes, width: int, splits: Splits, sets: Bytes, first_row: int, sides: Bytes
 ) -> None:
-    """For a split that is not one byte's comparison, write 1 for the rows that go right."""
+    """For a split that is not one byte's comparison, write 0 for the rows that go left."""
     split, wide_run = splits[0], view(run, np.uint16)[first_row:]
-    if split.set_start < 0:
+    members = sets[split.set_start :]
+    if width == 1:
+        for row in range(0, BLOCK_ROWS, 64):
+            _write_members(load(run, first_row + row, 64), members[:32], sides[row:])
+    elif split.set_size:
+        for row in range(0, BLOCK_ROWS, 128):
+            _write_members(load(wide_run, row, 128), members[: split.set_size], sides[row:])
+    else:
         for row in range(0, BLOCK_ROWS, 32):
             right = above(load(wide_run, row, 32), split.bin, split.missing_right, 65535)
             store(sides, row, where(right, full(32, np.uint8(1)), 0))
-    elif width == 1:
-        for row in range(0, BLOCK_ROWS, 32):
-            right = _members(load(run, first_row + row, 32), sets[split.set_start :])
-            store(sides, row, where(right, full(32, np.uint8(1)), 0))
-    else:
-        for row in range(BLOCK_ROWS):
-            sides[row] = member(wide_run[row], sets[split.set_start :])
 
 
 @kernel
@@ -58,7 +69,7 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
     for number in range(len(splits)):
         split = splits[number]
         run, width = data[starts[split.feature] :], widths[split.feature]
-        if width == 1 and split.set_start < 0:
+        if width == 1 and not split.set_size:
             run, last_left, missing_right = run[first_row:], split.bin, split.missing_right
         elif width == SPARSE:
             run = sides[:BLOCK_ROWS]
@@ -98,7 +109,7 @@ def _walk(
                 width, code = 2, sparse_code(codes, split.feature, first_row + row)
             else:
                 code = read_code(data[starts[split.feature] :], width, first_row + row)
-            if split.set_start < 0:
+            if not split.set_size:
                 right = above(code, split.bin, split.missing_right, code_mask(width))
             else:
                 right = member(code, sets[split.set_start :])

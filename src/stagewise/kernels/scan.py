@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stagewise.kernels.categories import sort_categories, write_category_set
+from stagewise.kernels.categories import keys_of, sort_categories, write_category_set
 from stagewise.kernels.codes import Record
 from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.growth import TIE, beats, separation, shrink
@@ -27,11 +27,6 @@ from stagewise.runtime.spans import Integers, view
 RESULT_WORDS = 2 * LANES
 # Far wider than a tie, so that what one thread has found never changes which split wins.
 MARGIN = 1 - 1e-6
-
-
-def sorting_words(category_height: int) -> int:
-    """The results, a tile of categories in order, and two lists of keys for each lane."""
-    return RESULT_WORDS + (category_height + 1) * (BIN_WORDS + 2 * LANES)
 
 
 @kernel
@@ -155,12 +150,14 @@ def _search_tile(
     lanes = allowed & tile.categorical
     if lanes:
         area = results[RESULT_WORDS:]
-        ordered = area[: BIN_WORDS * sort_categories(work, cells, lanes, gradient, packed, area)]
+        ordered = area[
+            : BIN_WORDS * sort_categories(work, tile_number, cells, lanes, gradient, packed, area)
+        ]
         _scan(work, side, ordered, lanes, gradient, packed, 0, results)
         lane = _take_best(work, place, tile_number, lanes, results)
         if lane >= 0:
             _set_sides(best, _sum_lane(ordered, lane, 0, best.bin), gradient, packed, bits)
-            write_category_set(work, place, cells, lane, area)
+            write_category_set(work, place, ordered, lane, keys_of(area, cells, lane))
 
 
 @kernel

@@ -4,17 +4,12 @@ from stagewise.kernels.growth import beats, is_searchable
 from stagewise.kernels.histogram import build_task, leftover_task
 from stagewise.kernels.maths import draw
 from stagewise.kernels.partition import partition_task, sample_task
-from stagewise.kernels.simd import maximum, minimum
+from stagewise.kernels.plan import plan_pieces
+from stagewise.kernels.simd import maximum
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import call, helper, kernel
 from stagewise.runtime.team import spread
 
-# Costs, in the time that it takes to add one row to one cell.
-ROW_COST = 6  # To stage a row.
-CELL_COST = 12  # To clear, subtract and scan a cell.
-SMALLEST_TASK = 24_000
-LARGE_TASK = 1_500_000
-TASKS_PER_THREAD = 4
 PARTITION_ROWS_PER_THREAD = 1500
 
 
@@ -84,62 +79,6 @@ def _plan_jobs(work: Workspace) -> None:
 
 
 @kernel
-def _plan_pieces(work: Workspace) -> int:
-    """Cut the jobs' blocks, laid end to end, into tasks of equal cost. Returns how many."""
-    blocks, threads, total = work.layout.blocks, len(work.staging), 0
-    for unit in range(work.job_count * len(blocks)):
-        block = blocks[unit % len(blocks)]
-        total += (
-            work.jobs[unit // len(blocks)].rows * (block.lanes + ROW_COST) + block.cells * CELL_COST
-        )
-    rounds = maximum(1, minimum(TASKS_PER_THREAD, total // (threads * LARGE_TASK)))
-    tasks = 1 if threads == 1 else maximum(1, minimum(threads * rounds, total // SMALLEST_TASK))
-    task = pieces = spares = spent = work.leftover_count = 0
-    for unit in range(work.job_count * len(blocks)):
-        job, number = unit // len(blocks), unit % len(blocks)
-        rows, row_cost = work.jobs[job].rows, blocks[number].lanes + ROW_COST
-        finishing = blocks[number].cells * CELL_COST
-        start, first_spare = 0, spares
-        while True:
-            # A cut near either end of a block's rows would cost more than it evens out.
-            room = total // tasks * (task + 1) - spent if task < tasks - 1 else total
-            stop = (room - finishing // 2) // row_cost
-            if (
-                stop * row_cost < start * row_cost + finishing // 2
-                and start == 0
-                and room < (rows * row_cost + finishing) // 2
-            ):
-                task += 1
-                work.task_starts[task] = pieces
-                continue
-            stop = maximum(stop, start + 1)
-            stop = rows if (rows - stop) * row_cost < finishing // 2 else stop
-            piece = work.pieces[pieces]
-            piece.job, piece.block, piece.start, piece.stop = job, number, start, stop
-            piece.spare = spares if start else -1
-            piece.whole = start == 0 and stop == rows and not work.reduce
-            pieces, spares, start = pieces + 1, spares + (start > 0), stop
-            if stop == rows:
-                break
-            task += 1
-            work.task_starts[task] = pieces
-        if not piece.whole:
-            _leave_over(work, job, number, first_spare, spares)
-        spent += rows * row_cost + finishing
-    work.task_starts[task + 1] = pieces
-    return task + 1
-
-
-@helper
-def _leave_over(work: Workspace, job: int, block: int, first_spare: int, stop_spare: int) -> None:
-    for tile in range(work.layout.blocks[block].first_tile, work.layout.blocks[block].stop_tile):
-        leftover = work.leftovers[work.leftover_count]
-        leftover.job, leftover.block, leftover.tile = job, block, tile
-        leftover.first_spare, leftover.stop_spare = first_spare, stop_spare
-        work.leftover_count += 1
-
-
-@kernel
 def _pick(work: Workspace, number: int, side: int) -> None:
     """Report a node's best split, and free its slot unless its children will need it."""
     growth, tiles = work.growth, len(work.layout.tiles)
@@ -179,7 +118,7 @@ def search(work: Workspace) -> None:
             rows += _rows_of(work, growth.batch[place])
         spread(board, partition_task, work, stripes, rows // PARTITION_ROWS_PER_THREAD)
         _plan_jobs(work)
-    spread(board, build_task, work, _plan_pieces(work), threads)
+    spread(board, build_task, work, plan_pieces(work), threads)
     spread(board, leftover_task, work, work.leftover_count, threads)
     if work.reduce:
         call(work.reduce)

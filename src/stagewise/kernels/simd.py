@@ -186,6 +186,8 @@ def _bitcast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 def convert(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """`convert(lanes, dtype)`: widen or narrow, from floats to floats or integers to integers."""
     source, target = signature.args[0].dtype, signature.return_type.dtype
+    if source.bitwidth == target.bitwidth:
+        return values[0]
     names = ("fptrunc", "fpext") if isinstance(source, types.Float) else ("trunc", "zext")
     instruction = getattr(builder, names[target.bitwidth > source.bitwidth])
     return instruction(values[0], context.get_value_type(signature.return_type))
@@ -274,16 +276,25 @@ def largest_lane(_context: Any, builder: Any, signature: Any, values: Any) -> An
     return builder.extract_element(lanes, _INDEX(0))
 
 
+def _shuffle_bytes(builder: Any, table: Any, indices: Any) -> Any:
+    count = indices.type.count
+    if count == 32:
+        return _intrinsic(builder, "llvm.x86.avx2.pshuf.b", table.type, [table, indices])
+    orders = (list(range(start, start + count // 2)) for start in (0, count // 2))
+    halves = [_shuffle_bytes(builder, table, _shuffle(builder, indices, indices, each)) for each in orders]
+    return _shuffle(builder, halves[0], halves[1], list(range(count)))
+
+
 @primitive(lambda table, indices: indices(table, indices))
 def look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`look_up(table, indices)`: 32 bytes from a table of 16, or 8 int32s from a table of 8."""
+    """`look_up(table, indices)`: 32 or more bytes from 16, or 8 int32s from 8."""
     table, indices = values
     # LLVM has no portable form of this, and is slow to recognise it when done lane by lane.
     if "+avx2" in context.codegen().magic_tuple()[2].split(","):
         if signature.return_type.count == 8:
             return _intrinsic(builder, "llvm.x86.avx2.permd", table.type, [table, indices])
         table = _shuffle(builder, table, table, list(range(32)))
-        return _intrinsic(builder, "llvm.x86.avx2.pshuf.b", table.type, [table, indices])
+        return _shuffle_bytes(builder, table, indices)
     result = indices
     for lane in map(_INDEX, range(signature.return_type.count)):
         entry = builder.extract_element(table, builder.extract_element(indices, lane))

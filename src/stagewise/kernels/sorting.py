@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from stagewise.kernels.simd import Vector, bitcast, minimum, where
+from stagewise.kernels.simd import Vector, bitcast, where
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Integers
 
 MISSING_KEY = -(2**63)
+MOST_TO_INSERT = 40
+SORT_SPARE = 256
 
 
 @helper
@@ -26,19 +28,40 @@ def value_of(key: Vector) -> Vector:
 
 
 @kernel
-def sort(keys: Integers, spare: Integers) -> None:
-    """Merge sort, with no branch that depends on a key."""
-    source, target, count, run = keys, spare, len(keys), 1
-    while run < count:
-        for start in range(0, count, 2 * run):
-            middle, stop = minimum(start + run, count), minimum(start + 2 * run, count)
-            first, second = start, middle
-            for place in range(start, stop):
-                one, other = source[minimum(first, count - 1)], source[minimum(second, count - 1)]
-                take_first = (second == stop) | ((first < middle) & (one < other))
-                target[place] = where(take_first, one, other)
-                first += take_first
-                second += 1 - take_first
-        source, target, run = target, source, 2 * run
-    for place in range(count):
+def sort(keys: Integers, spare: Integers, lowest_bit: int) -> None:
+    """Sort by the bits from `lowest_bit` up. The bits below must be in order already.
+
+    `spare` needs SORT_SPARE more words than there are keys.
+    """
+    if len(keys) <= MOST_TO_INSERT:
+        for place in range(1, len(keys)):
+            key, gap = keys[place], place
+            while gap and keys[gap - 1] > key:
+                keys[gap] = keys[gap - 1]
+                gap -= 1
+            keys[gap] = key
+        return
+    starts, source, target, differing = spare[:SORT_SPARE], keys, spare[SORT_SPARE:], 0
+    for place in range(len(keys)):
+        differing |= keys[place] ^ keys[0]
+    for shift in range(lowest_bit, 64, 8):  # A radix sort, a byte at a time.
+        if (differing >> shift) & 255:
+            _distribute(source[: len(keys)], target, shift, starts)
+            source, target = target, source
+    for place in range(len(keys)):
         keys[place] = source[place]
+
+
+@helper
+def _distribute(source: Integers, target: Integers, shift: int, starts: Integers) -> None:
+    for digit in range(256):
+        starts[digit] = 0
+    for place in range(len(source)):
+        starts[((source[place] ^ MISSING_KEY) >> shift) & 255] += 1
+    start = 0
+    for digit in range(256):
+        start, starts[digit] = start + starts[digit], start
+    for place in range(len(source)):
+        digit = ((source[place] ^ MISSING_KEY) >> shift) & 255
+        target[starts[digit]] = source[place]
+        starts[digit] += 1

@@ -19,7 +19,7 @@ class Entries(Struct):
     starts: Integers
     rows: Indices
     values: Floats
-    scratch: IntegerMatrix  # By thread: twice the longest column, and four more.
+    scratch: IntegerMatrix  # By thread: twice what it takes to sort the longest column.
 
     row_count: int = 0
     in_sample: Bytes = UNSET
@@ -51,7 +51,7 @@ def _tally(entries: Entries, feature: int, sampled: bool, keys: Integers, counts
             size += value == value
     keys[size] = 0
     size += zeros > 0
-    sort(keys[:size], counts)
+    sort(keys[:size], counts, 0)
     values = view(keys, np.float64)
     for place in range(size):
         values[place] = value_of(keys[place])

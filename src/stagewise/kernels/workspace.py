@@ -44,8 +44,8 @@ TILE = _integers("start", "height", "lanes", "width", "word", "categorical")
 BLOCK = _integers("start", "stride", "words", "lanes", "first_tile", "stop_tile", "cells")
 # Sum the rows of node `built`. If `derived` is a node, its slot holds their parent: subtract.
 JOB = _integers("built", "derived", "rows")
-# One task's run of a job's rows, for one block. A piece that does not start at 0 has a spare.
-PIECE = _integers("job", "block", "start", "stop", "spare", "whole")
+# A run of a job's rows, for some of a block's tiles. One that does not start at 0 has a spare.
+PIECE = _integers("job", "block", "start", "stop", "first_tile", "stop_tile", "spare", "whole")
 # A tile to finish after the pieces are done, and the spares to add to it first.
 LEFTOVER = _integers("job", "tile", "block", "first_spare", "stop_spare")
 Tiles = Annotated[NDArray[np.void], Span(TILE)]
@@ -97,7 +97,12 @@ class Workspace(Struct):
     task_starts: Integers
     leftovers: Leftovers
     job_count: int = 0
+    piece_count: int = 0
+    task_count: int = 0
+    spare_count: int = 0
     leftover_count: int = 0
+    task_cost: int = 0
+    room: int = 0  # What the task being planned can still take.
     allowed: ByteMatrix  # By job and side, then feature.
     floors: Floats  # By job and side: a score that some split has reached.
     found: Candidates  # By job, side and tile.

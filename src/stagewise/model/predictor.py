@@ -31,8 +31,8 @@ class Predictor:
         splits = np.zeros(len(features), SPLIT)
         splits["feature"], splits["bin"], splits["leaf"] = features, bins, forest.divided_leaves
         splits["missing_right"] = forest.missing_right
-        ends = np.cumsum(forest.set_sizes)
-        splits["set_start"] = np.where(forest.set_sizes > 0, ends - forest.set_sizes, -1)
+        splits["set_size"] = forest.set_sizes
+        splits["set_start"] = np.cumsum(forest.set_sizes) - forest.set_sizes
         self.trees = Trees(
             splits=splits,
             starts=forest.starts,

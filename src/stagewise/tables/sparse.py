@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.kernels.codes import Codes, empty_codes
+from stagewise.kernels.sorting import SORT_SPARE
 from stagewise.kernels.sparse_binning import FEATURES_PER_TASK, Entries, codes_task, edges_task
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Floats, Indices, Integers
@@ -22,7 +23,9 @@ def _entries(matrix: Any, team: Team) -> tuple[Entries, int]:
         starts=columns.indptr.astype(np.int64),
         rows=np.ascontiguousarray(columns.indices, np.int32),
         values=np.ascontiguousarray(columns.data, np.float64),
-        scratch=np.empty((team.size, 2 * np.diff(columns.indptr).max(initial=0) + 4), np.int64),
+        scratch=np.empty(
+            (team.size, 2 * (np.diff(columns.indptr).max(initial=0) + 1 + SORT_SPARE)), np.int64
+        ),
     )
     return entries, -(-matrix.shape[1] // FEATURES_PER_TASK)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stagewise.backends.protocol import Backend
-from stagewise.kernels.codes import SPLIT, Splits, set_size
+from stagewise.kernels.codes import SPLIT, Splits
 from stagewise.kernels.frontier import grow, harvest, plant
 from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree, shrink
 from stagewise.model.forest import Forest
@@ -124,9 +124,7 @@ def to_forest(trees: list[Grown], binning: Binning) -> Forest:
         divided_leaves=np.ascontiguousarray(splits["leaf"]),
         thresholds=binning.thresholds(features, splits["bin"]),
         missing_right=splits["missing_right"].astype(np.uint8),
-        set_sizes=np.where(
-            splits["set_start"] < 0, 0, set_size(binning.bin_counts[features])
-        ).astype(np.int32),
+        set_sizes=np.ascontiguousarray(splits["set_size"]),
         gains=gains,
         category_sets=sets,
         values=values,

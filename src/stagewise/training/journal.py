@@ -32,8 +32,9 @@ class Journal:
                 np.all((features >= 0) & (features < len(binning.bin_counts))), "bad checkpoint"
             )
             require(np.all((leaves >= 0) & (leaves <= np.arange(len(leaves)))), "bad checkpoint")
-            ends = starts + set_size(binning.bin_counts[features])
-            require(np.all((starts < 0) | (ends <= len(tree.category_sets))), "bad checkpoint")
+            sizes = binning.categorical[features] * set_size(binning.bin_counts[features])
+            require(np.all((tree.splits["set_size"] == sizes) & (starts >= 0)), "bad checkpoint")
+            require(np.all(starts + sizes <= len(tree.category_sets)), "bad checkpoint")
             link_splits(tree.splits, np.empty(len(leaves) + 1, np.int32))
         return trees
 

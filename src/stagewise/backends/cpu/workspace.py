@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from stagewise.kernels.categories import area_words
+from stagewise.kernels.codes import padded
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import CANDIDATE, Growth
 from stagewise.kernels.histogram import STAGING_WORDS
 from stagewise.kernels.partition import make_shuffles
-from stagewise.kernels.scan import sorting_words
-from stagewise.kernels.search import TASKS_PER_THREAD
+from stagewise.kernels.plan import TASKS_PER_THREAD
+from stagewise.kernels.scan import RESULT_WORDS
 from stagewise.kernels.workspace import JOB, LEFTOVER, PIECE, Layout, Workspace
 from stagewise.runtime.spans import IndexMatrix, aligned_zeros
 from stagewise.runtime.team import Team
@@ -62,5 +64,7 @@ def build_workspace(
         found=np.zeros(2 * jobs * tiles, CANDIDATE),
         found_sets=np.zeros((2 * jobs * tiles, growth.category_sets.shape[1]), np.uint8),
         staging=aligned_zeros((team.size, STAGING_WORDS), np.int64),
-        sorting=aligned_zeros((team.size, sorting_words(category_height)), np.int64),
+        sorting=aligned_zeros(
+            (team.size, padded(RESULT_WORDS + area_words(category_height))), np.int64
+        ),
     )
