@@ -35,6 +35,9 @@ class Settings:
     n_iter_no_change: int | None
     validation_fraction: float | None
     category_smoothing: float
+    threshold_step: int
+    symmetric: bool
+    vector_leaves: bool
 
 
 class Rule(NamedTuple):

@@ -49,14 +49,17 @@ class Backend(Protocol):
     def start(self, training: FloatMatrix, validation: FloatMatrix | None) -> None:
         """Set the scores, from arrays that broadcast to (outputs, rows)."""
 
-    def take_gradients(self) -> Losses:
-        """Take every output's gradients at the current scores, and say what the loss is there."""
+    def take_gradients(self, direction: Floats | None) -> Losses:
+        """Take every output's gradients at the current scores, and say what the loss is there.
+
+        A tree that serves all outputs follows the gradient along `direction`.
+        """
 
     def aim(self, output: int, fraction: float, key: int) -> None:
         """Have the next tree follow one output's gradients, on a random fraction of the rows."""
 
-    def leaf_sums(self) -> tuple[Floats, Floats]:
-        """The gradient and the hessian of each of the tree's leaves."""
+    def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
+        """The gradients and the hessians of the tree's leaves, shaped like its values."""
 
     def add_tree(self) -> None:
         """Add the tree's values to the scores."""

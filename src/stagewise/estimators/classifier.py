@@ -43,7 +43,7 @@ class StagewiseClassifier(Booster):
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         leaves = super().apply(X)
-        return leaves.reshape(len(leaves), self.n_estimators_, self._model.loss.outputs)
+        return leaves.reshape(len(leaves), self.n_estimators_, self._model.trees_per_stage)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""

@@ -1,6 +1,6 @@
 """The grower's steps: which nodes to split next, and what tree they make."""
 
-from stagewise.kernels.growth import Growth, Tree, is_searchable
+from stagewise.kernels.growth import Growth, Tree, is_open, is_searchable
 from stagewise.kernels.maths import draw
 from stagewise.kernels.route import link_splits
 from stagewise.runtime.jit import call, helper, kernel
@@ -19,7 +19,7 @@ def _comes_first(growth: Growth, node: int, other: int) -> bool:
 @kernel
 def _offer(growth: Growth, node: int) -> None:
     """Add a node to the frontier, a binary heap, if it has a split worth making."""
-    if not growth.nodes[node].searchable or growth.candidates[node].gain <= growth.min_gain:
+    if not is_open(growth, node) or growth.candidates[node].gain <= growth.min_gain:
         return
     heap, place = growth.frontier, growth.frontier_size
     growth.frontier_size += 1
@@ -81,7 +81,7 @@ def _split_next(growth: Growth) -> None:
 @kernel
 def plant(growth: Growth, key: int) -> None:
     """Start a tree. Its root is always searched, which also tells how many rows it has."""
-    growth.node_count = growth.frontier_size = growth.batch_size = 0
+    growth.node_count = growth.frontier_size = growth.batch_size = growth.rounds = 0
     _add_node(growth, 0, draw(key, 0), 0, 0, 2 * growth.min_rows)
 
 
@@ -90,12 +90,15 @@ def grow(growth: Growth, search: int, back_end: int, rounds: int) -> bool:
     """Alternate the back end's `search` with splitting. Returns whether there is more to do."""
     for _ in range(rounds):
         call(search, back_end)
-        if growth.batch_size == 0:
-            _offer(growth, 0)
-        for place in range(2 * growth.batch_size):
-            _offer(growth, growth.nodes[growth.batch[place >> 1]].left + (place & 1))
+        growth.rounds += 1
+        is_whole = growth.symmetric or growth.batch_size == 0
+        for place in range(growth.node_count if is_whole else 2 * growth.batch_size):
+            _offer(
+                growth,
+                place if is_whole else growth.nodes[growth.batch[place >> 1]].left + (place & 1),
+            )
         _split_next(growth)
-        if growth.batch_size == 0:
+        if growth.batch_size == 0 or (growth.symmetric and growth.rounds == growth.max_depth):
             return False
     return True
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stagewise.kernels.codes import Splits
 from stagewise.kernels.simd import Vector, maximum, minimum
 from stagewise.runtime.jit import helper
-from stagewise.runtime.spans import ByteMatrix, Bytes, Floats, Indices, Integers, Span
+from stagewise.runtime.spans import ByteMatrix, Bytes, FloatMatrix, Floats, Indices, Integers, Span
 from stagewise.runtime.structs import Struct
 
 # `left` is the first of a node's two children, or 0. `key` names the node's random choices, by
@@ -29,6 +29,7 @@ Candidates = Annotated[NDArray[np.void], Span(CANDIDATE)]
 
 # Gains this close are a tie. Rounding alone must not decide between splits that are equally good.
 TIE = 1 + 1e-9
+ALWAYS_TRIED = 12
 
 
 class Growth(Struct):
@@ -37,6 +38,7 @@ class Growth(Struct):
     max_depth: int
     max_leaves: int
     best_first: bool
+    symmetric: bool  # If so, a batch is a whole level, and every open node gets a new candidate.
     min_rows: int
     min_hessian: float
     min_gain: float
@@ -44,6 +46,7 @@ class Growth(Struct):
     l2: float
     category_smoothing: float
     features_per_node: int
+    threshold_step: int  # A power of two.
     batch_limit: int
 
     nodes: Nodes
@@ -54,6 +57,7 @@ class Growth(Struct):
     node_count: int = 0
     frontier_size: int = 0
     batch_size: int = 0
+    rounds: int = 0
 
 
 class Tree(Struct):
@@ -63,7 +67,7 @@ class Tree(Struct):
     gains: Floats
     category_sets: Bytes
     counts: Integers  # Of rows in each leaf.
-    values: Floats
+    values: FloatMatrix  # By output, if the tree serves several, and leaf.
     split_count: int = 0
     set_bytes: int = 0
 
@@ -74,23 +78,21 @@ def is_searchable(growth: Growth, depth: int, count: int) -> bool:
 
 
 @helper
-def shrink(gradient: Vector, l1: float) -> Vector:
-    """A sum of gradients after the L1 penalty."""
-    return gradient - minimum(maximum(gradient, -l1), l1)
+def is_open(growth: Growth, node: int) -> bool:
+    """Whether a node is a leaf that may yet be split."""
+    return bool(growth.nodes[node].searchable and not growth.nodes[node].left)
 
 
 @helper
-def separation(
-    left: Vector, left_weight: Vector, total: Vector, weights: float
-) -> tuple[Vector, Vector]:
-    """The part of a split's gain that comes from its sides' differing, as a fraction.
+def is_skipped(code: int, step: int, key: int) -> bool:
+    """A node may try only every so many thresholds, from a random start, past the first few."""
+    return bool((code + key) & (step - 1)) and code > ALWAYS_TRIED
 
-    With G for a shrunk gradient and W for a hessian plus L2, the sides' sum of G²/W is
-    (separation + total²) / weights, where `total` and `weights` are their sums of G and W. This
-    form keeps its digits when the node's mean is far from zero, and is zero if its rows are alike.
-    """
-    difference = left * weights - total * left_weight
-    return difference * difference, left_weight * (weights - left_weight)
+
+@helper
+def shrink(gradient: Vector, l1: float) -> Vector:
+    """A sum of gradients after the L1 penalty."""
+    return gradient - minimum(maximum(gradient, -l1), l1)
 
 
 @helper

@@ -5,7 +5,7 @@ from stagewise.kernels.encode import Encoder, encode_block
 from stagewise.kernels.route import add_leaf_values, find_leaves, link_splits
 from stagewise.kernels.simd import minimum
 from stagewise.runtime.jit import kernel
-from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, IndexMatrix, Indices, Integers
+from stagewise.runtime.spans import Bytes, FloatMatrix, IndexMatrix, Indices, Integers
 from stagewise.runtime.structs import Struct
 
 
@@ -15,7 +15,7 @@ class Trees(Struct):
     splits: Splits
     starts: Integers
     category_sets: Bytes
-    values: Floats
+    values: FloatMatrix  # A tree serves as many outputs, in turn, as this has rows.
 
 
 class Scoring(Struct):
@@ -26,7 +26,7 @@ class Scoring(Struct):
     encoder: Encoder
     codes: Codes  # A block of rows for each thread, or all rows if the encoder has no sources.
     scratch: IndexMatrix  # By thread.
-    scores: FloatMatrix  # By output, to be added to. Tree t serves output t modulo their number.
+    scores: FloatMatrix  # By output, to be added to.
     leaves: IndexMatrix  # By tree and row, to be filled instead if it is not empty.
 
 
@@ -52,5 +52,8 @@ def score_task(job: Scoring, block: int, thread: int) -> None:
             for row in range(count):
                 leaves[row] = found[row]
         else:
-            scores = job.scores[tree % len(job.scores)][first:]
-            add_leaf_values(trees.values[trees.starts[tree] + tree :], found, scores, count)
+            for place in range(len(trees.values)):
+                scores = job.scores[(tree * len(trees.values) + place) % len(job.scores)][first:]
+                add_leaf_values(
+                    trees.values[place][trees.starts[tree] + tree :], found, scores, count
+                )

@@ -28,6 +28,7 @@ from stagewise.runtime.spans import (
     Floats,
     IndexMatrix,
     Indices,
+    IntegerCube,
     IntegerMatrix,
     view,
 )
@@ -48,18 +49,17 @@ class Rows(Struct):
     targets: Floats
     weights: Floats  # Empty if they are all 1.
     scores: FloatMatrix  # By output.
-    gradients: IntegerMatrix  # By output.
+    gradients: IntegerMatrix  # By output, and last along `direction` if there is one.
+    direction: Floats  # Among the outputs, for a tree that serves them all to follow.
     totals: FloatCube  # By task, output and kind.
     fixed: FixedPoint
 
     tree: Tree = UNSET
-    output: int = 0
+    output: int = 0  # The first that the tree serves.
     leaves: Indices = UNSET
-    leaf_sums: IntegerMatrix = (
-        UNSET  # By thread: each leaf's gradient and hessian. Empty if not wanted.
-    )
+    leaf_sums: IntegerCube = UNSET  # By thread and output: each leaf's two sums, if wanted.
     leaf_scratch: IndexMatrix  # By thread.
-    scratch: FloatMatrix  # By thread: a block of rows for each output, and four more.
+    scratch: FloatMatrix  # By thread: a block of rows for each output, and three more.
 
 
 Task = Kernel[[Rows, int, int], None]
@@ -120,40 +120,57 @@ def pointwise_task(formula: Formula) -> Task:
     return kernel(take_gradients, f"_{helper(formula).__name__}")
 
 
+@kernel
+def _softmax(
+    scores: FloatMatrix, targets: Floats, first: int, losses: Floats, probabilities: Floats
+) -> None:
+    for row in range(0, BLOCK_ROWS, WIDTH):
+        peak, target = load(scores[0], first + row, WIDTH), load(targets, first + row, WIDTH)
+        total = own = full(WIDTH, 0.0)
+        for output in range(1, len(scores)):
+            peak = maximum(peak, load(scores[output], first + row, WIDTH))
+        for output in range(len(scores)):
+            power = exp(load(scores[output], first + row, WIDTH) - peak)
+            store(probabilities, output * BLOCK_ROWS + row, power)
+            total, own = total + power, where(target == output, power, own)
+        store(losses, row, log(total / own))
+        share = 1.0 / total
+        for place in range(row, len(scores) * BLOCK_ROWS, BLOCK_ROWS):
+            store(probabilities, place, load(probabilities, place, WIDTH) * share)
+
+
+@kernel
+def _project(direction: Floats, targets: Floats, probabilities: Floats, terms: Floats) -> None:
+    """The log loss's derivatives along a direction: from its mean and variance over the classes."""
+    for row in range(0, BLOCK_ROWS, WIDTH):
+        mean = square = own = full(WIDTH, 0.0)
+        for output in range(len(direction)):
+            part = load(probabilities, output * BLOCK_ROWS + row, WIDTH) * direction[output]
+            mean, square = mean + part, square + part * direction[output]
+            own = where(load(targets, row, WIDTH) == output, direction[output], own)
+        _put(terms, row, (load(terms, row, WIDTH), mean - own, maximum(square - mean * mean, 0.0)))
+
+
 @cache
 def softmax_task(formula: Formula) -> Task:
-    """The gradient pass for `formula(is_target, probability)`. Output 0 carries the log loss."""
+    """The gradient pass for `formula(is_target, probability)`. Validation rows get only a loss."""
 
     def take_gradients(rows: Rows, task: int, thread: int) -> None:
         targets, scores, terms = rows.targets, rows.scores, rows.scratch[thread]
-        shares, powers = terms[3 * BLOCK_ROWS :], terms[4 * BLOCK_ROWS :]
-        start, stop = _task_range(rows, task)
+        probabilities, (start, stop) = terms[3 * BLOCK_ROWS :], _task_range(rows, task)
         for first in range(start, stop, BLOCK_ROWS):
-            for row in range(0, BLOCK_ROWS, WIDTH):
-                peak, target = (
-                    load(scores[0], first + row, WIDTH),
-                    load(targets, first + row, WIDTH),
-                )
-                total = own = full(WIDTH, 0.0)
-                for output in range(1, len(scores)):
-                    peak = maximum(peak, load(scores[output], first + row, WIDTH))
-                for output in range(len(scores)):
-                    power = exp(load(scores[output], first + row, WIDTH) - peak)
-                    store(powers, output * BLOCK_ROWS + row, power)
-                    total, own = total + power, where(target == output, power, own)
-                store(shares, row, 1.0 / total)
-                store(terms, row, log(total / own))
-            for output in range(len(scores)):
+            _softmax(scores, targets, first, terms, probabilities)
+            for output in range(len(scores) if len(rows.leaf_sums) else 1):
                 for row in range(0, BLOCK_ROWS, WIDTH):
-                    power = load(powers, output * BLOCK_ROWS + row, WIDTH)
-                    is_target = load(targets, first + row, WIDTH) == output
-                    gradient, hessian = formula(is_target, power * load(shares, row, WIDTH))
-                    _put(
-                        terms,
-                        row,
-                        (0.0 * power if output else load(terms, row, WIDTH), gradient, hessian),
+                    probability = load(probabilities, output * BLOCK_ROWS + row, WIDTH)
+                    gradient, hessian = formula(
+                        load(targets, first + row, WIDTH) == output, probability
                     )
+                    _put(terms, row, (load(terms, row, WIDTH), gradient, hessian))
                 _record(rows, task, output, first, terms)
+            if len(rows.direction):
+                _project(rows.direction, targets[first:], probabilities, terms)
+                _record(rows, task, len(scores), first, terms)
 
     return kernel(take_gradients, f"_{helper(formula).__name__}")
 
@@ -169,8 +186,8 @@ def leaves_task(rows: Rows, task: int, thread: int) -> None:
         find_leaves(rows.codes, splits, tree.category_sets, first, count, found)
         for row in range(0, BLOCK_ROWS, WIDTH):
             store(leaves, first + row, load(found, row, WIDTH))
-        if len(rows.leaf_sums):
-            stored, sums = rows.gradients[rows.output], rows.leaf_sums[thread]
+        for output in range(len(tree.values) if len(rows.leaf_sums) else 0):
+            stored, sums = rows.gradients[rows.output + output], rows.leaf_sums[thread][output]
             for row in range(0, BLOCK_ROWS, WIDTH):
                 gradient, hessian = round_row(load(stored, first + row, WIDTH), rows.fixed)
                 store(pairs, 2 * row, interleave(gradient, hessian))
@@ -182,5 +199,6 @@ def leaves_task(rows: Rows, task: int, thread: int) -> None:
 @kernel
 def add_task(rows: Rows, task: int, _thread: int) -> None:
     start, stop = _task_range(rows, task)
-    scores = rows.scores[rows.output]
-    add_leaf_values(rows.tree.values, rows.leaves[start:], scores[start:], stop - start)
+    for output in range(len(rows.tree.values)):
+        scores = rows.scores[rows.output + output][start:]
+        add_leaf_values(rows.tree.values[output], rows.leaves[start:], scores, stop - start)

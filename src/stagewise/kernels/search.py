@@ -1,11 +1,13 @@
 """The CPU's answer to a batch: partition the rows, plan the histograms, and pick the splits."""
 
-from stagewise.kernels.growth import beats, is_searchable
+from stagewise.kernels.growth import is_searchable
 from stagewise.kernels.histogram import build_task, leftover_task
 from stagewise.kernels.maths import draw
 from stagewise.kernels.partition import partition_task, sample_task
 from stagewise.kernels.plan import plan_pieces
+from stagewise.kernels.scan import best_place
 from stagewise.kernels.simd import maximum
+from stagewise.kernels.symmetric import level_task, share_split
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import call, helper, kernel
 from stagewise.runtime.team import spread
@@ -55,8 +57,9 @@ def _add_job(work: Workspace, built: int, derived: int) -> None:
     work.slot_of[built], work.owner_of[slot] = slot, built
     job.built, job.derived, job.rows = built, derived, _rows_of(work, built)
     work.floors[2 * work.job_count] = work.floors[2 * work.job_count + 1] = 0.0
-    _allow_features(work, built, 2 * work.job_count)
-    if derived >= 0:
+    if work.job_count == 0 or not work.growth.symmetric:  # The first serves a symmetric level.
+        _allow_features(work, built, 2 * work.job_count)
+    if derived >= 0 and not work.growth.symmetric:
         _allow_features(work, derived, 2 * work.job_count + 1)
     work.job_count += 1
 
@@ -81,14 +84,9 @@ def _plan_jobs(work: Workspace) -> None:
 @kernel
 def _pick(work: Workspace, number: int, side: int) -> None:
     """Report a node's best split, and free its slot unless its children will need it."""
-    growth, tiles = work.growth, len(work.layout.tiles)
-    node, useful = growth.nodes[number], False
+    growth, node, useful = work.growth, work.growth.nodes[number], False
     if node.searchable:
-        winner = side * tiles
-        for place in range(side * tiles + 1, side * tiles + tiles):
-            found, best = work.found[place], work.found[winner]
-            if found.gain > 0 and beats(found.gain, found.feature, best.gain, best.feature):
-                winner = place
+        winner = best_place(work, side)
         best = work.found[winner]
         growth.candidates[number] = best
         for byte in range(best.set_bytes):
@@ -99,31 +97,36 @@ def _pick(work: Workspace, number: int, side: int) -> None:
         work.owner_of[work.slot_of[number]] = -1
 
 
-@kernel
-def search(work: Workspace) -> None:
-    growth, board, threads, stripes = (
-        work.growth,
-        work.board,
-        len(work.staging),
-        len(work.stripe_starts) - 1,
-    )
-    work.job_count, work.reduced, rows = 0, False, 0
+@helper
+def _divide_rows(work: Workspace) -> None:
+    growth, stripes, rows = work.growth, len(work.stripe_starts) - 1, 0
+    work.job_count = 0
     if growth.batch_size == 0:
         for slot in range(len(work.owner_of)):
             work.owner_of[slot] = -1
-        spread(board, sample_task, work, stripes, threads)
+        spread(work.board, sample_task, work, stripes, stripes)
         _add_job(work, 0, -1)
     else:
         for place in range(growth.batch_size):
             rows += _rows_of(work, growth.batch[place])
-        spread(board, partition_task, work, stripes, rows // PARTITION_ROWS_PER_THREAD)
+        spread(work.board, partition_task, work, stripes, rows // PARTITION_ROWS_PER_THREAD)
         _plan_jobs(work)
+
+
+@kernel
+def search(work: Workspace) -> None:
+    board, threads, work.reduced = work.board, len(work.staging), False
+    _divide_rows(work)
     spread(board, build_task, work, plan_pieces(work), threads)
     spread(board, leftover_task, work, work.leftover_count, threads)
     if work.reduce:
         call(work.reduce)
         work.reduced = True
         spread(board, leftover_task, work, work.leftover_count, threads)
+    if work.growth.symmetric:
+        spread(board, level_task, work, len(work.layout.tiles), threads)
+        share_split(work)
+        return
     for number in range(work.job_count):
         _pick(work, work.jobs[number].built, 2 * number)
         if work.jobs[number].derived >= 0:

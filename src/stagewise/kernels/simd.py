@@ -281,7 +281,9 @@ def _shuffle_bytes(builder: Any, table: Any, indices: Any) -> Any:
     if count == 32:
         return _intrinsic(builder, "llvm.x86.avx2.pshuf.b", table.type, [table, indices])
     orders = (list(range(start, start + count // 2)) for start in (0, count // 2))
-    halves = [_shuffle_bytes(builder, table, _shuffle(builder, indices, indices, each)) for each in orders]
+    halves = [
+        _shuffle_bytes(builder, table, _shuffle(builder, indices, indices, each)) for each in orders
+    ]
     return _shuffle(builder, halves[0], halves[1], list(range(count)))
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from stagewise.kernels.codes import Codes
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import Candidates, Growth
+from stagewise.kernels.simd import Vector, load, transpose_pairs
 from stagewise.runtime.jit import helper
 from stagewise.runtime.spans import (
     ByteMatrix,
@@ -119,6 +120,13 @@ class Workspace(Struct):
 def cell_of(lane: Any) -> Any:
     """Where a lane's cell lies among a bin's words: where `transpose_pairs` would put it."""
     return (lane & 1) * LANES + (lane & -2)
+
+
+@helper
+def read_bin(cells: Integers, code: int) -> tuple[Vector, Vector]:
+    """The two words of each lane's cell."""
+    evens, odds = load(cells, code * BIN_WORDS, LANES), load(cells[LANES:], code * BIN_WORDS, LANES)
+    return transpose_pairs(evens, odds)  # type: ignore[no-any-return]
 
 
 @helper

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.runtime.spans import Bytes, Floats, Indices, Integers
+from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, Indices, Integers
 
 ARRAY_TYPES = {
     "split_counts": np.int32,
@@ -41,7 +41,7 @@ class Forest:
     gains: Floats
     category_sets: Bytes  # A bit for each category code, set if it goes right.
     # For each leaf.
-    values: Floats  # After the learning rate.
+    values: FloatMatrix  # After the learning rate. A row for each output that a tree serves.
     counts: Integers
 
     @cached_property
@@ -54,9 +54,14 @@ class Forest:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(**{name: np.empty(0, kind) for name, kind in ARRAY_TYPES.items()})
+        arrays = {name: np.empty(0, kind) for name, kind in ARRAY_TYPES.items()}
+        return cls(**arrays | {"values": np.empty((1, 0))})
 
     @classmethod
     def join(cls, forests: Sequence[Self]) -> Self:
-        parts = [forest.arrays() for forest in forests]
-        return cls(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+        parts = [forest.arrays() for forest in forests if len(forest.split_counts)] or [
+            cls.empty().arrays()
+        ]
+        return cls(
+            **{name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
+        )

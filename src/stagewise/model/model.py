@@ -19,7 +19,7 @@ LEAVES_AT_ONCE = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A stage is one tree for each output. Scores are shaped (outputs, rows)."""
+    """A stage is one tree for each output, or one for all. Scores are shaped (outputs, rows)."""
 
     schema: Schema
     loss: Loss
@@ -28,7 +28,11 @@ class Model:
 
     @property
     def stage_count(self) -> int:
-        return len(self.forest.split_counts) // self.loss.outputs
+        return len(self.forest.split_counts) // self.trees_per_stage
+
+    @property
+    def trees_per_stage(self) -> int:
+        return self.loss.outputs // len(self.forest.values)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -47,15 +51,16 @@ class Model:
         return scores
 
     def staged_scores(self, features: Features, n_jobs: int | None) -> Iterator[FloatMatrix]:
-        scores, outputs, forest = self._start(features), self.loss.outputs, self.forest
-        step = outputs * max(1, LEAVES_AT_ONCE // max(1, scores.size))
+        scores, forest, per_stage = self._start(features), self.forest, self.trees_per_stage
+        by_tree = scores.reshape(per_stage, len(forest.values), features.row_count)
+        step = per_stage * max(1, LEAVES_AT_ONCE // max(1, per_stage * features.row_count))
         for first in range(0, len(forest.split_counts), step):
             trees = range(first, min(first + step, len(forest.split_counts)))
             for tree, leaves in zip(
                 trees, self.predictor.leaves(features, trees, n_jobs), strict=True
             ):
-                scores[tree % outputs] += forest.values[forest.starts[tree] + tree :].take(leaves)
-                if (tree + 1) % outputs == 0:
+                by_tree[tree % per_stage] += forest.values[:, forest.starts[tree] + tree + leaves]
+                if (tree + 1) % per_stage == 0:
                     yield scores.copy()
 
     def importances(self) -> Floats:

@@ -1,5 +1,6 @@
 """The numbers that trees split on, described so that kernels can read them where they lie."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -35,6 +36,16 @@ class Features:
         if self.sparse is not None:
             return replace(self, sparse=self.sparse[:, features])
         return replace(self, sources=np.ascontiguousarray(self.sources[features]))
+
+    def extended(self, vectors: Sequence[NDArray[Any]]) -> "Features":
+        more = Features.from_vectors(vectors, self.row_count)
+        return Features(np.concatenate([self.sources, more.sources]), self.row_count, [*self.owners, *more.owners])
+
+    def vector(self, feature: int) -> NDArray[Any]:
+        """One feature's values, in place. They are good only as long as this object is."""
+        address, stride, size, kind = self.sources[feature].tolist()
+        memory = (ctypes.c_char * size).from_address(address)
+        return np.ndarray(self.row_count, READABLE[kind], memoryview(memory), strides=stride)
 
     def read(self, rows: NDArray[np.int32]) -> NDArray[np.float64]:
         """The values of some rows, shaped (features, rows)."""

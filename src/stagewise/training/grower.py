@@ -12,10 +12,11 @@ from stagewise.kernels.frontier import grow, harvest, plant
 from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree, shrink
 from stagewise.model.forest import Forest
 from stagewise.params import MOST_LEAVES, Settings
-from stagewise.runtime.spans import Bytes, Floats, Integers
+from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, Integers
 from stagewise.tables.binning import Binning
 
-LARGEST_BATCH = 64
+LARGEST_BATCH = 129
+MOST_SYMMETRIC_DEPTH = 8
 
 
 class Grown(NamedTuple):
@@ -25,12 +26,14 @@ class Grown(NamedTuple):
     gains: Floats
     category_sets: Bytes
     counts: Integers
-    values: Floats
+    values: FloatMatrix
 
 
 class Grower:
-    def __init__(self, backend: Backend, settings: Settings, known: Iterable[Grown] = ()) -> None:
-        """`known` are the first trees, as an earlier try at the very same run grew them."""
+    def __init__(
+        self, backend: Backend, settings: Settings, width: int, known: Iterable[Grown] = ()
+    ) -> None:
+        """Each tree serves `width` outputs. `known` are the first, from an earlier try at the run."""
         self.settings, self.known = settings, iter(known)
         self.growth = growth = _make_growth(backend, settings)
         leaves = growth.max_leaves
@@ -39,7 +42,7 @@ class Grower:
             gains=np.zeros(leaves),
             category_sets=np.zeros(leaves * backend.set_bytes, np.uint8),
             counts=np.zeros(leaves, np.int64),
-            values=np.zeros(leaves),
+            values=np.zeros((width, leaves)),
         )
         self.search = backend.attach(growth, self.tree)
 
@@ -57,20 +60,20 @@ class Grower:
     def _restore(self, known: Grown) -> None:
         self.tree.split_count, self.tree.set_bytes = len(known.splits), len(known.category_sets)
         for name, array in known._asdict().items():
-            getattr(self.tree, name)[: len(array)] = array
+            getattr(self.tree, name)[..., : array.shape[-1]] = array
 
-    def set_leaves(self, gradients: Floats, hessians: Floats, step_cap: float) -> Grown:
+    def set_leaves(self, gradients: FloatMatrix, hessians: FloatMatrix, step_cap: float) -> Grown:
         """Give each leaf its Newton step, times the learning rate."""
         tree, settings, splits = self.tree, self.settings, self.tree.split_count
         if self.replayed:
             return self.replayed
         if not splits and settings.subsample < 1:  # A sample's mean residual is only noise.
-            gradients = np.zeros(1)
+            gradients = np.zeros_like(gradients)
         if settings.l1_regularization:
             gradients = shrink(gradients, settings.l1_regularization)
         least_weight = np.abs(gradients) / step_cap + 1e-300
         steps = gradients / np.maximum(hessians + settings.l2_regularization, least_weight)
-        tree.values[: splits + 1] = values = steps * -settings.learning_rate
+        tree.values[:, : splits + 1] = values = steps * -settings.learning_rate
         return Grown(
             tree.splits[:splits].copy(),
             tree.gains[:splits].copy(),
@@ -90,6 +93,7 @@ def _make_growth(backend: Backend, settings: Settings) -> Growth:
         max_depth=depth,
         max_leaves=leaves,
         best_first=best_first,
+        symmetric=settings.symmetric and not best_first and depth <= MOST_SYMMETRIC_DEPTH,
         min_rows=min_rows,
         min_hessian=settings.min_child_weight,
         min_gain=settings.min_split_gain,
@@ -97,6 +101,7 @@ def _make_growth(backend: Backend, settings: Settings) -> Growth:
         l2=settings.l2_regularization,
         category_smoothing=settings.category_smoothing,
         features_per_node=_features_per_node(settings.max_features, backend.varying_features),
+        threshold_step=settings.threshold_step,
         batch_limit=1 if best_first else LARGEST_BATCH,
         nodes=np.zeros(2 * leaves, NODE),
         candidates=np.zeros(2 * leaves, CANDIDATE),
@@ -115,8 +120,9 @@ def _features_per_node(max_features: float | str | None, features: int) -> int:
 
 
 def to_forest(trees: list[Grown], binning: Binning) -> Forest:
-    empty = Grown(*(np.empty(0, kind) for kind in (SPLIT, float, np.uint8, np.int64, float)))
-    splits, gains, sets, counts, values = map(np.concatenate, zip(empty, *trees, strict=True))
+    """For at least one tree."""
+    parts = zip(*trees, strict=True)
+    splits, gains, sets, counts, values = (np.concatenate(each, axis=-1) for each in parts)
     features = np.ascontiguousarray(splits["feature"])
     return Forest(
         split_counts=np.array([len(tree.splits) for tree in trees], np.int32),

@@ -32,8 +32,6 @@ class Monitor:
     was_cut_short: bool = False
 
     def should_stop(self, trees: list[Grown], losses: Losses) -> bool:
-        if not trees:
-            return False
         self.losses.append(losses)
         if losses.validation is None:
             self.best_stages = len(self.losses)

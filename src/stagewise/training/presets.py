@@ -23,6 +23,9 @@ PLAIN = Settings(
     n_iter_no_change=None,
     validation_fraction=None,
     category_smoothing=0.0,
+    threshold_step=1,
+    symmetric=False,
+    vector_leaves=False,
 )
 
 

@@ -4,6 +4,9 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from stagewise.backends.cpu.backend import CpuBackend
 from stagewise.backends.protocol import Examples, Losses
@@ -52,24 +55,37 @@ class Session:
         binning: Binning,
         settings: Settings,
         deadline: float = math.inf,
+        usable: Any = None,
     ) -> Run:
         """Add stages to `start` until there are `settings.n_estimators`, or it should stop."""
-        backend = CpuBackend(training, validation, binning, self.loss, self.team, self.shards)
+        backend = CpuBackend(
+            training,
+            validation,
+            binning,
+            self.loss,
+            self.team,
+            self.shards,
+            np.ones(len(binning.bin_counts), bool) if usable is None else usable,
+        )
         backend.start(
             self._scores(start, training), self._scores(start, validation) if validation else None
         )
+        width = self.loss.outputs if settings.vector_leaves else 1
+        per_stage = self.loss.outputs // width
         known = self.journal.replay(phase, binning)
         is_open_ended = validation is not None and settings.n_iter_no_change is not None
 
         def extend(trees: list[Grown]) -> Model:
-            forest = Forest.join([start.forest, to_forest(trees, binning)])
+            forest = (
+                Forest.join([start.forest, to_forest(trees, binning)]) if trees else start.forest
+            )
             return Model(start.schema, start.loss, start.baseline, forest)
 
         def report(trees: list[Grown], losses: Losses) -> bool:
             if len(trees) > len(known):
                 self.journal.runs[phase] = trees
                 self.journal.on_stage(lambda: extend(trees))
-            number = start.stage_count + len(trees) // self.loss.outputs
+            number = start.stage_count + len(trees) // per_stage
             total = None if is_open_ended else settings.n_estimators
             return self._tell(Stage(phase, number, total, *losses, time.monotonic() - self.began))
 
@@ -77,10 +93,10 @@ class Session:
         monitor = Monitor(backend, settings.n_iter_no_change, scorer, deadline, report, self._agree)
         stages = range(start.stage_count, settings.n_estimators)
         trees = boost(
-            backend, Grower(backend, settings, known), self.loss, stages, self.seed, monitor
+            backend, Grower(backend, settings, width, known), self.loss, stages, self.seed, monitor
         )
         return Run(
-            extend(trees[: monitor.best_stages * self.loss.outputs]),
+            extend(trees[: monitor.best_stages * per_stage]),
             monitor.losses,
             monitor.scores if scorer else None,
             monitor.best_validation_scores,

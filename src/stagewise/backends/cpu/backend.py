@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagewise.backends.cpu.layout import build_layout
 from stagewise.backends.cpu.workspace import batch_limit, build_workspace, slot_bytes
@@ -18,7 +19,7 @@ from stagewise.kernels.search import search
 from stagewise.losses.catalog import Loss
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.jit import Callback
-from stagewise.runtime.spans import FloatMatrix, Floats, aligned_zeros
+from stagewise.runtime.spans import FloatMatrix, Floats, Integers, aligned_zeros
 from stagewise.runtime.team import Team
 from stagewise.tables.binning import Binning, encode
 
@@ -37,6 +38,7 @@ class CpuBackend:
         loss: Loss,
         team: Team,
         shards: Collective,
+        usable: NDArray[np.bool_],
     ) -> None:
         self.loss, self.team, self.shards = loss, team, shards
         self.first_row, self.row_count = map(int, shards.position(len(training.targets)))
@@ -48,7 +50,7 @@ class CpuBackend:
         self.total_weights = [self._total_weight(examples) for examples in sets]
         self.training = self.sets[0]
         self.may_be_coarse = loss.bounded and self._weights_are_alike(training.weights)
-        varying = self._varying(binning)
+        varying = self._varying(binning, usable)
         self.varying_features = len(varying)
         self.layout = build_layout(self.training.codes, self.training.count, binning, varying, team)
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
@@ -66,11 +68,12 @@ class CpuBackend:
             targets=_padded(examples.targets),
             weights=np.empty(0) if examples.weights is None else _padded(examples.weights),
             scores=aligned_zeros((outputs, padded(count)), np.float64),
-            gradients=aligned_zeros((outputs, padded(count)), np.int64),
-            totals=np.zeros((-(-count // task_rows), outputs, 8)),
+            gradients=aligned_zeros((outputs + 1, padded(count)), np.int64),
+            direction=np.empty(0),
+            totals=np.zeros((-(-count // task_rows), outputs + (outputs > 1), 8)),
             fixed=self.leaf_fixed,
             leaf_scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
-            scratch=aligned_zeros((threads, (outputs + 4) * BLOCK_ROWS), np.float64),
+            scratch=aligned_zeros((threads, (outputs + 3) * BLOCK_ROWS), np.float64),
         )
 
     def _total_weight(self, examples: Examples) -> float:
@@ -86,7 +89,7 @@ class CpuBackend:
         )
         return bool(most <= -least * MOST_COARSE_WEIGHT_RATIO)
 
-    def _varying(self, binning: Binning) -> np.ndarray:
+    def _varying(self, binning: Binning, usable: NDArray[np.bool_]) -> Integers:
         """The features worth a histogram. There is always one, from which the root's sums come."""
         codes, rows, gaps = (
             self.training.codes,
@@ -102,12 +105,13 @@ class CpuBackend:
                 np.searchsorted(np.flatnonzero(codes.entry_codes == 0), codes.entry_starts)
             )
         gaps = self.shards.sum(gaps)
-        varies = (binning.bin_counts > 1) | ((gaps > 0) & (gaps < self.row_count))
+        varies = usable & ((binning.bin_counts > 1) | ((gaps > 0) & (gaps < self.row_count)))
         return np.flatnonzero(varies) if varies.any() else np.zeros(1, np.int64)
 
     def attach(self, growth: Growth, tree: Tree) -> Search:
         self.tree = tree
-        if self.shards.size == 1:  # A cluster would rather make few, large exchanges.
+        # A cluster would rather make few, large exchanges.
+        if self.shards.size == 1 and not growth.symmetric:
             growth.batch_limit = min(growth.batch_limit, batch_limit(self.layout))
         rows = aligned_zeros((2, padded(self.training.count)), np.int32)
         self.work = build_workspace(
@@ -121,7 +125,7 @@ class CpuBackend:
                 rows[1] if held is self.training else np.zeros(padded(held.count), np.int32)
             )
         self.training.leaf_sums = aligned_zeros(
-            (self.team.size, padded(2 * growth.max_leaves)), np.int64
+            (self.team.size, len(tree.values), 2 * growth.max_leaves + 8), np.int64
         )
         cells = (
             self.row_count * self.varying_features + slot_bytes(self.layout) * growth.batch_limit
@@ -152,7 +156,9 @@ class CpuBackend:
         self._run(self.gradient_task, held)
         return self.shards.sum(np.add.reduce(held.totals))
 
-    def take_gradients(self) -> Losses:
+    def take_gradients(self, direction: Floats | None) -> Losses:
+        if direction is not None:
+            self.training.direction = direction
         sums = [self._run_gradients(held).tolist() for held in self.sets]
         self.sums = sums[0]
         self.peaks = self.shards.max(np.maximum.reduce(self.training.totals, initial=0)).tolist()
@@ -162,31 +168,40 @@ class CpuBackend:
         ]
         return Losses(means[0], means[1] if len(means) > 1 else None)
 
-    def aim(self, output: int, fraction: float, key: int) -> None:
-        sums, peaks = self.sums[output], self.peaks[output]
+    def _spreads(self, first: int, count: int) -> tuple[Spread, Spread]:
+        """The widest among some outputs' gradients, and among their hessians."""
+        sums, peaks = self.sums[first], self.peaks[first]
+        if count > 1:
+            sums, peaks = (
+                np.max(each[first : first + count], 0) for each in (self.sums, self.peaks)
+            )
         gradients = Spread(sums[passes.GRADIENT_SUM], peaks[passes.GRADIENT_PEAK])
-        hessians = Spread(sums[passes.HESSIAN_SUM], peaks[passes.HESSIAN_PEAK])
-        set_histogram_precision(self.fixed, gradients, hessians, self.row_count, self.may_be_coarse)
-        set_leaf_precision(self.leaf_fixed, gradients, hessians)
-        self.work.gradients = self.training.gradients[output]
+        return gradients, Spread(sums[passes.HESSIAN_SUM], peaks[passes.HESSIAN_PEAK])
+
+    def aim(self, output: int, fraction: float, key: int) -> None:
+        width = len(self.tree.values)
+        followed = output if width == 1 else width
+        spreads = self._spreads(followed, 1)
+        set_histogram_precision(self.fixed, *spreads, self.row_count, self.may_be_coarse)
+        set_leaf_precision(self.leaf_fixed, *(spreads if width == 1 else self._spreads(0, width)))
+        self.work.gradients = self.training.gradients[followed]
         self.work.sample_key, self.work.sample_limit = key, min(int(fraction * 2.0**63), EVERY_ROW)
         for held in self.sets:
             held.output = output
 
-    def leaf_sums(self) -> tuple[Floats, Floats]:
+    def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
         self.reduction.check()
         leaves, fixed = self.tree.split_count + 1, self.leaf_fixed
-        by_thread = self.training.leaf_sums[:, : 2 * leaves]
+        by_thread = self.training.leaf_sums[:, :, : 2 * leaves]
         by_thread.fill(0)
         for held in self.sets:
             self._run(passes.leaves_task, held)
         sums = self.shards.sum(np.add.reduce(by_thread))
-        hessians = (
-            self.tree.counts[:leaves].astype(float)
-            if fixed.unit_hessian
-            else sums[1::2] / fixed.hessian_scale
+        hessians = self.tree.counts[None, :leaves] if fixed.unit_hessian else sums[:, 1::2]
+        gradient_scale = fixed.gradient_scale * fixed.stored_scale
+        return sums[:, ::2] / gradient_scale, hessians / (
+            1.0 if fixed.unit_hessian else fixed.hessian_scale
         )
-        return sums[::2] / fixed.gradient_scale / fixed.stored_scale, hessians
 
     def add_tree(self) -> None:
         for held in self.sets:

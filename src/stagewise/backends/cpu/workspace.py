@@ -34,12 +34,19 @@ def batch_limit(layout: Layout) -> int:
 def build_workspace(
     growth: Growth, layout: Layout, fixed: FixedPoint, rows: IndexMatrix, first_row: int, team: Team
 ) -> Workspace:
-    jobs, tiles, tasks = 2 * growth.batch_limit, len(layout.tiles), team.size * TASKS_PER_THREAD
+    jobs, tiles, tasks = (
+        2 * min(growth.batch_limit, growth.max_leaves // 2),
+        len(layout.tiles),
+        team.size * TASKS_PER_THREAD,
+    )
     slots = max(jobs + 1, min(POOL_BYTES // slot_bytes(layout), growth.max_leaves + 1, MOST_SLOTS))
     stripes = team.size * min(
         -(-layout.row_count // (team.size * STRIPE_ROWS)) or 1, MOST_STRIPES_PER_THREAD
     )
-    category_height = layout.tiles["height"][layout.tiles["categorical"] > 0].max(initial=0)
+    slots = growth.max_leaves if growth.symmetric else slots
+    tallest = layout.tiles["height"][
+        (layout.tiles["categorical"] > 0) | bool(growth.symmetric)
+    ].max(initial=0)
     return Workspace(
         board=team.board,
         growth=growth,
@@ -64,7 +71,5 @@ def build_workspace(
         found=np.zeros(2 * jobs * tiles, CANDIDATE),
         found_sets=np.zeros((2 * jobs * tiles, growth.category_sets.shape[1]), np.uint8),
         staging=aligned_zeros((team.size, STAGING_WORDS), np.int64),
-        sorting=aligned_zeros(
-            (team.size, padded(RESULT_WORDS + area_words(category_height))), np.int64
-        ),
+        sorting=aligned_zeros((team.size, padded(RESULT_WORDS + area_words(tallest))), np.int64),
     )

@@ -1,0 +1,120 @@
+"""What the target looks like in each category, as features that do not give a row's own away."""
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stagewise.backends.protocol import Examples
+from stagewise.kernels.maths import draw
+from stagewise.losses.catalog import Loss
+from stagewise.runtime.collective import Collective
+from stagewise.runtime.spans import FloatMatrix, Floats, Integers
+from stagewise.tables.derived import Lookup, joint_keys
+
+# A feature with at most this many categories is only put in order. Beyond it, an order taken from
+# all rows would tell too much of each, so a row gets the mean of the other folds' rows.
+MOST_ORDERED = 32
+FOLDS = 5
+MOST_CLASSES = 4
+MOST_PAIRED_FEATURES = 8
+PAIRS = 28
+GRID = 2.0**12
+
+
+class Statistic(NamedTuple):
+    lookup: Lookup
+    own: FloatMatrix | None  # The values for the rows that it was learned from, if they differ.
+    merit: float
+
+
+class Learner:
+    def __init__(self, examples: Examples, loss: Loss, key: int, shards: Collective) -> None:
+        self.examples, self.shards = examples, shards
+        first, count = shards.position(len(examples.targets))
+        self.folds = draw(key, np.arange(first, first + len(examples.targets))) % FOLDS
+        # On a grid, on which sums are exact and so the same for any division into shards.
+        weights = np.ones(len(self.folds)) if examples.weights is None else examples.weights
+        self.weights = np.maximum(np.rint(weights * GRID), 1) / GRID
+        self.signals = [self._standardised(each) for each in self._signals(loss)]
+
+    def _signals(self, loss: Loss) -> list[Floats]:
+        targets = self.examples.targets
+        if loss.outputs == 1:
+            return [targets]
+        counts = self.shards.sum(np.bincount(targets.astype(np.int64), minlength=loss.outputs))
+        return [1.0 * (targets == label) for label in np.argsort(-counts, kind="stable")[:MOST_CLASSES]]
+
+    def _standardised(self, values: Floats) -> Floats:
+        """Weighted deviations from the mean, in standard deviations."""
+        total = self.shards.exact_sum(self.weights)
+        values = values - self.shards.exact_sum(values * self.weights) / total
+        spread = np.sqrt(self.shards.exact_sum(values**2 * self.weights) / total) or 1.0
+        return np.asarray(np.rint(values / spread * self.weights * GRID) / GRID)
+
+    def codes(self, feature: int) -> NDArray[Any]:
+        codes, rows = self.examples.features.vector(feature), self.examples.rows
+        return codes if rows is None else codes[rows]
+
+    def _sums(self, places: Integers, count: int) -> FloatMatrix:
+        """The weights' sums, then each signal's, by place."""
+        columns = (self.weights, *self.signals)
+        return self.shards.sum(np.array([np.bincount(places, each, count) for each in columns]))
+
+    def order(self, feature: int, count: int) -> Statistic:
+        """Each category's rank by its mean."""
+        weights, *sums = self._sums(self.codes(feature), count + 1)
+        ranks = np.argsort(np.argsort(np.array(sums) / (weights + 1), kind="stable"))
+        table = np.where(weights > 0, ranks, np.nan)
+        return Statistic(Lookup((feature,), np.arange(count + 1), np.append(table, table[:, :1], 1)), None, 0.0)
+
+    def means(self, *features: int) -> Statistic:
+        """Each category's means, shrunk by how much of their spread is noise, and its size."""
+        keys, places = _index(joint_keys([self.codes(feature) for feature in features]), self.shards)
+        cells = places * FOLDS + self.folds
+        by_fold = self._sums(cells, len(keys) * FOLDS).reshape(-1, len(keys), FOLDS)
+        totals = by_fold.sum(axis=2)
+        prior = _prior_weight(totals[0], totals[1:])
+        others = (totals[:, :, None] - by_fold).reshape(len(totals), -1)
+        by_cell = others[1:] / (others[0] + prior)
+        merit = float(np.sum(2 * by_cell * by_fold[1:].reshape(by_cell.shape) - by_cell**2 * by_fold[0].ravel()))
+        table, own = totals[1:] / (totals[0] + prior), by_cell[:, cells]
+        if len(features) == 1:  # A row to predict is not among those counted, so nor is a row's own.
+            table, own = np.vstack([table, totals[0]]), np.vstack([own, totals[0][places] - self.weights])
+        return Statistic(Lookup(features, keys, np.pad(table, ((0, 0), (0, 1)))), own, merit)
+
+
+def _index(keys: Integers, shards: Collective) -> tuple[Integers, Integers]:
+    distinct, places = np.unique(keys, return_inverse=True)
+    if shards.size == 1:
+        return distinct, places
+    joined = np.unique(np.concatenate(shards.gather(distinct)))
+    return joined, np.searchsorted(joined, distinct)[places]
+
+
+def _prior_weight(weights: Floats, sums: FloatMatrix) -> FloatMatrix:
+    """The variance within categories over that between them, by a one-way analysis of variance."""
+    total, count = weights.sum(), len(weights)
+    explained = np.sum(sums**2 / weights, axis=1, keepdims=True)
+    within = np.maximum(total - explained, 0) / max(total - count, 1)
+    between = (explained - (count - 1) * within) / max(total - np.sum(weights**2) / total, 1)
+    return np.asarray(np.clip(within / np.maximum(between, 1e-9), 0.5, 200))
+
+
+def learn_statistics(
+    examples: Examples, category_counts: Integers, loss: Loss, key: int, shards: Collective
+) -> list[Statistic]:
+    categorical = np.flatnonzero(category_counts >= 0).tolist()
+    if not categorical:
+        return []
+    learner = Learner(examples, loss, key, shards)
+    many = [feature for feature in categorical if category_counts[feature] > MOST_ORDERED]
+    statistics = [learner.order(each, category_counts[each]) for each in categorical if each not in many]
+    means = {feature: learner.means(feature) for feature in (categorical if many and PAIRS else many)}
+    statistics += [means[feature] for feature in many]
+    leaders = sorted(means, key=lambda feature: -means[feature].merit)[:MOST_PAIRED_FEATURES]
+    pairs = [learner.means(*pair) for pair in combinations(leaders, 2) if set(pair) & set(many)] if PAIRS else []
+    gain = lambda each: each.merit - max(means[feature].merit for feature in each.lookup.features)
+    return statistics + [each for each in sorted(pairs, key=gain, reverse=True)[:PAIRS] if gain(each) > -THRESH*each.merit]
+THRESH=0.0
