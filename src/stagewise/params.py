@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 AUTO = "auto"
-PRESETS = ("balanced", "plain")
+PRESETS = ("fast", "balanced", "best", "plain")
 MOST_LEAVES = 1 << 18
 MOST_DEPTH = 50
 MOST_STAGES = 1_000_000
@@ -34,10 +34,13 @@ class Settings:
     max_bins: int
     n_iter_no_change: int | None
     validation_fraction: float | None
-    category_smoothing: float
-    threshold_step: int
-    symmetric: bool
-    vector_leaves: bool
+    # The presets' own.
+    symmetric: bool = False
+    threshold_step: int = 1  # A node tries every so many thresholds. A power of two.
+    vector_leaves: bool = False  # One tree serves all classes.
+    category_statistics: bool = False
+    crosses: bool = False
+    refit_stages: float = 1.1  # All the rows bear more stages than the part that chose the number.
 
 
 class Rule(NamedTuple):

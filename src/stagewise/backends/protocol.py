@@ -3,24 +3,29 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from stagewise.kernels.growth import Growth, Tree
-from stagewise.runtime.spans import FloatMatrix, Floats, Indices
+from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.features import Features
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Rows to learn from or to validate on. `targets` and `weights` are those of `rows`."""
+    """Rows to learn from or to validate on. The arrays are for `rows` of the features."""
 
     features: Features
     targets: Floats
     weights: Floats | None
+    groups: Integers | None = None  # Rows of a group must not validate each other.
     rows: Indices | None = None
 
-    def take(self, places: Indices) -> "Examples":
-        rows = places if self.rows is None else self.rows[places]
-        weights = None if self.weights is None else self.weights[places]
-        return Examples(self.features, self.targets[places], weights, rows)
+    def take(self, places: Integers) -> "Examples":
+        rows = places.astype(np.int32) if self.rows is None else self.rows[places]
+        weights, groups = (
+            None if each is None else each[places] for each in (self.weights, self.groups)
+        )
+        return Examples(self.features, self.targets[places], weights, groups, rows)
 
 
 class Losses(NamedTuple):

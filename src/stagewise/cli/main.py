@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from stagewise import __version__
 
 PARAMETERS = {
-    "preset": "balanced (the default) or plain: fills in every parameter left at auto",
+    "preset": "fast, balanced (the default), best or plain: fills in what is left at auto",
     "loss": "squared_error or log_loss",
     "n_estimators": "the number of stages; auto chooses it on validation rows",
     "learning_rate": "the share of each tree's step that is taken",

@@ -56,6 +56,7 @@ class Booster(Protocol, ABC):
     if TYPE_CHECKING:
         model_: Model = field(init=False)
         params_: dict[str, Any] = field(init=False)
+        members_: list[dict[str, Any]] = field(init=False)
         history_: dict[str, Floats | None] = field(init=False)
         validation_metrics_: dict[str, float] | None = field(init=False)
 
@@ -138,7 +139,7 @@ class Booster(Protocol, ABC):
         return self.model_
 
     def _features(self, X: Any) -> Features:
-        return self._model.schema.features(as_table(X), type(self).__name__)
+        return self._model.features(as_table(X), type(self).__name__)
 
     def _scores(self, X: Any) -> FloatMatrix:
         return self._model.scores(self._features(X), self.n_jobs)

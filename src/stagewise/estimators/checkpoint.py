@@ -83,7 +83,8 @@ def fingerprint(problem: Problem, parameters: Mapping[str, Any]) -> str:
     }
     digest = hashlib.sha256(repr((__version__, relevant, problem.schema.meanings)).encode())
     arrays = [
-        *vars(problem.structure).values(),
+        problem.times,
+        problem.training.groups,
         problem.previous and problem.previous.forest.values,
     ]
     for examples in filter(None, (problem.training, problem.validation)):

@@ -73,10 +73,7 @@ class StagewiseClassifier(Booster):
         self, scores: FloatMatrix, targets: Floats, weights: Floats | None
     ) -> dict[str, float]:
         accuracy = np.average(_likeliest(scores) == targets, weights=weights)
-        own = self._model.loss.link(scores.copy())[
-            np.arange(len(targets)), targets.astype(np.int64)
-        ]
-        log_loss = np.average(-np.log(np.maximum(own, 1e-300)), weights=weights)
+        log_loss = np.average(self._model.loss.row_losses(scores, targets), weights=weights)
         return {"log_loss": float(log_loss), "accuracy": float(accuracy)}
 
 

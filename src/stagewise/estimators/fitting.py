@@ -18,7 +18,7 @@ from stagewise.params import check_parameters, is_auto
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
 from stagewise.runtime.team import Team
-from stagewise.training.fit import Outcome, Problem, fit_model
+from stagewise.training.fit import Fit, Outcome, Problem
 from stagewise.training.journal import Journal
 from stagewise.training.monitor import Scorer
 from stagewise.training.progress import Progress
@@ -47,7 +47,7 @@ def fit_estimator(
         _begin(
             draft,
             rows,
-            Model(problem.schema, loss, np.zeros(loss.outputs), Forest.empty()),
+            Model(problem.schema, (), loss, np.zeros(loss.outputs), Forest.empty()),
             parameters,
         )
 
@@ -78,7 +78,7 @@ def fit_estimator(
             journal,
             began,
         )
-        outcome = fit_model(problem, parameters, session)
+        outcome = Fit(problem, parameters, session).run()
     _record(draft, problem, outcome, parameters, shards)
     vars(estimator).pop("feature_names_in_", None)
     vars(estimator).update(vars(draft))
@@ -125,6 +125,7 @@ def _previous(estimator: Booster, parameters: Mapping[str, Any]) -> Model | None
 def _begin(draft: Booster, rows: Checked, model: Model, parameters: dict[str, Any]) -> None:
     """Make the draft a model of no stages, which scorers and checkpoints can build on."""
     draft.model_, draft.params_, draft.validation_metrics_ = model, parameters, None
+    draft.members_ = []
     draft.history_ = {"training_loss": np.empty(0), "validation_loss": None}
     vars(draft).pop("feature_names_in_", None)
     if rows.table.names and all(isinstance(name, str) for name in rows.table.names):
@@ -168,7 +169,12 @@ def _record(
         name: _continued(draft.history_.get(name), earlier, curve) for name, curve in curves.items()
     }
     draft.model_, draft.validation_metrics_ = outcome.model, None
-    settings = {name: value for name, value in vars(outcome.settings).items() if name in parameters}
+    main = max(outcome.members, key=lambda member: member.weight).settings
+    settings = {name: value for name, value in vars(main).items() if name in parameters}
+    draft.members_ = [
+        vars(each.settings) | {"n_estimators": each.stages, "weight": each.weight}
+        for each in outcome.members
+    ]
     meanings, names = problem.schema.meanings, problem.schema.names
     categorical = [
         names[place] if names else place
@@ -181,7 +187,7 @@ def _record(
         | {"n_estimators": draft.n_estimators_, "categorical_features": categorical}
     )
     draft.params_["verbose"] = Progress(parameters["verbose"]).due < np.inf
-    if held and is_unseen and run.validation_scores is not None:
+    if held and is_unseen and run.best_stages:
         parts = (
             run.validation_scores,
             held.targets,

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ from stagewise.tables.table import Table, as_table
 from stagewise.tables.targets import read_weights, refuse_rows, relative_weights, row_values
 from stagewise.training.fit import Problem
 from stagewise.training.presets import PLAIN
-from stagewise.training.split import Structure
 
 MOST_SCORES = 2**31
 
@@ -121,15 +120,13 @@ def pose_problem(
             f"the limit of {MOST_SCORES:,}"
         )
     examples = _examples(estimator, training, features, "y")
-    structure = Structure(
-        classes=examples.targets.astype(np.int64) if loss.bounded else None,
-        groups=_group_numbers(as_labels(training.groups), shards) if training.groups else None,
-        times=as_ordered(training.time, "time", shards) if training.time else None,
-    )
+    if training.groups:
+        examples = replace(examples, groups=_group_numbers(as_labels(training.groups), shards))
+    times = as_ordered(training.time, "time", shards) if training.time else None
     held = None
     if validation:
         held = _examples(estimator, validation, schema.features(validation.table), "y_val")
-    return Problem(schema, examples, held, structure, previous), loss
+    return Problem(schema, examples, held, times, previous), loss
 
 
 def _examples(estimator: Booster, data: Checked, features: Features, name: str) -> Examples:

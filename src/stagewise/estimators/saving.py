@@ -60,6 +60,7 @@ def estimator_to_parts(estimator: Booster) -> tuple[Header, Arrays]:
         ),
         "parameters": _plain_parameters(estimator.get_params(), estimator),
         "resolved": _plain_parameters(estimator.params_, estimator),
+        "members": estimator.members_,
         "has_feature_names": hasattr(estimator, "feature_names_in_"),
         "validation": estimator.validation_metrics_,
         "model": model_header,
@@ -111,6 +112,7 @@ def _estimator_from_parts(header: Header, arrays: Arrays) -> Booster:
         dict(header["resolved"]),
         header["validation"],
     )
+    estimator.members_ = list(header["members"])
     estimator.history_ = {name: arrays.get(name) for name in _CURVES}
     if header["has_feature_names"]:
         vars(estimator)["feature_names_in_"] = np.array(model.schema.names[:], object)  # type: ignore[index]

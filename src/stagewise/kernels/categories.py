@@ -38,10 +38,7 @@ def sort_categories(
 ) -> int:
     """Start `area` with a tile of the categories that have rows, in order. Returns its height."""
     bits, layout, tallest = work.fixed.count_bits, work.layout, 0
-    hessian, count = unpack(packed, bits)
-    # Smoothing adds this many of the node's average rows, so a few odd rows sort to the middle.
-    mean = gradient / maximum(hessian, 1)
-    prior = work.growth.category_smoothing * hessian / maximum(count, 1)
+    mean = gradient / maximum(unpack(packed, bits)[0], 1)  # Taken off, to spare the keys' digits.
     for lane in range(LANES):
         if not lanes >> lane & 1:
             continue
@@ -51,8 +48,7 @@ def sort_categories(
             present += own[code * BIN_WORDS + 1] != 0
         for place in range(present):
             cell = own[keys[place] * BIN_WORDS :]
-            weight = unpack(cell[1], bits)[0]
-            keys[place] |= order_key((cell[0] - mean * weight) / (weight + prior)) & ~CODE_MASK
+            keys[place] |= order_key(cell[0] / unpack(cell[1], bits)[0] - mean) & ~CODE_MASK
         sort(keys[:present], keys_of(area, cells, LANES), CODE_BITS)
         for word in range(tallest * BIN_WORDS, present * BIN_WORDS, BIN_WORDS):
             store(area, word, full(BIN_WORDS, 0))

@@ -44,7 +44,6 @@ class Growth(Struct):
     min_gain: float
     l1: float
     l2: float
-    category_smoothing: float
     features_per_node: int
     threshold_step: int  # A power of two.
     batch_limit: int

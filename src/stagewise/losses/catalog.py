@@ -31,6 +31,9 @@ class Loss(ABC):
     def best_constant(self, targets: Floats, weights: Floats | None, shards: Collective) -> Floats:
         """The score for each output that minimises the loss with no features."""
 
+    def row_losses(self, scores: FloatMatrix, targets: Floats) -> Floats:
+        return np.asarray(self.formula(targets, np.ascontiguousarray(scores[0]))[0])
+
     @abstractmethod
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         """From scores shaped (outputs, rows) to predictions, a row for each. May reuse `scores`."""
@@ -89,6 +92,10 @@ class MulticlassLogLoss(Loss):
 
     def best_constant(self, targets: Floats, weights: Floats | None, shards: Collective) -> Floats:
         return _log_frequencies(targets, weights, self.outputs, shards)
+
+    def row_losses(self, scores: FloatMatrix, targets: Floats) -> Floats:
+        own = self.link(scores.copy())[np.arange(len(targets)), targets.astype(np.int64)]
+        return np.asarray(-np.log(np.maximum(own, 1e-300)))
 
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         scores -= scores.max(axis=0)

@@ -10,9 +10,11 @@ import numpy as np
 from stagewise.losses.catalog import Loss
 from stagewise.model.forest import Forest
 from stagewise.model.predictor import Predictor
-from stagewise.runtime.spans import FloatMatrix, Floats
+from stagewise.runtime.spans import FloatMatrix, Floats, Integers
+from stagewise.tables.derived import Derivation, derive
 from stagewise.tables.features import Features
 from stagewise.tables.schema import Schema
+from stagewise.tables.table import Table
 
 LEAVES_AT_ONCE = 1 << 23
 
@@ -22,6 +24,7 @@ class Model:
     """A stage is one tree for each output, or one for all. Scores are shaped (outputs, rows)."""
 
     schema: Schema
+    derivations: tuple[Derivation, ...]
     loss: Loss
     baseline: Floats
     forest: Forest
@@ -36,7 +39,16 @@ class Model:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.forest, self.schema.category_counts)
+        return Predictor(self.forest, self.category_counts)
+
+    @property
+    def category_counts(self) -> Integers:
+        """For each feature, the derived ones too: how many codes it has, or -1 for a number."""
+        derived = np.full(sum(each.width for each in self.derivations), -1)
+        return np.append(self.schema.category_counts, derived)
+
+    def features(self, table: Table, owner: str = "the model") -> Features:
+        return derive(self.schema.features(table, owner), self.derivations)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Leave out the predictor, which holds addresses."""
@@ -64,7 +76,13 @@ class Model:
                     yield scores.copy()
 
     def importances(self) -> Floats:
-        """Each column's share of the gain of all splits."""
-        columns = self.schema.feature_columns[self.forest.features]
-        gains = np.bincount(columns, self.forest.gains, len(self.schema.meanings)).astype(float)
+        """Each column's share of the gain of all splits. Two that make a feature share its gain."""
+        own, forest = len(self.schema.category_counts), self.forest
+        by_feature = np.bincount(forest.features, forest.gains, len(self.category_counts)).astype(
+            float
+        )
+        sources = (each.features for each in self.derivations for _ in range(each.width))
+        for features, gain in zip(sources, by_feature[own:], strict=True):
+            by_feature[list(features)] += gain / len(features)
+        gains = np.bincount(self.schema.feature_columns, by_feature[:own])
         return np.asarray(gains / (gains.sum() or 1.0))

@@ -68,6 +68,12 @@ class Binning:
             np.where(places < self.starts[features + 1], places, -1)
         ]
 
+    def joined(self, other: "Binning") -> "Binning":
+        starts = np.append(self.starts, other.starts[1:] + self.starts[-1])
+        return Binning(
+            np.append(self.edges, other.edges), starts, np.append(self.bin_counts, other.bin_counts)
+        )
+
     def keys(self) -> Integers:
         return np.asarray(order_key(self.edges))
 

@@ -11,7 +11,7 @@ from stagewise.runtime.spans import Indices
 from stagewise.tables.columns import Label, Labels, Numbers, canonical
 
 # In a column with more labels than bins, a label needs this many rows to be told from the rest.
-LEAST_ROWS = 5
+LEAST_ROWS = 2
 MOST_CATEGORIES = 16_383
 # With this many labels, mostly of one row each, a column names rows and does not describe them.
 LEAST_ID_LABELS = 20

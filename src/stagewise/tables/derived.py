@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from stagewise.runtime.spans import Floats, Integers
 from stagewise.tables.features import Features
 
-OPERATIONS = {"sum": np.add, "difference": np.subtract, "product": np.multiply}
 CODE_BITS = 16
+CROSS_STEPS = 2.0**16  # In a unit. Sums that differ only in their last bits must share a bin.
 Reader = Callable[[int], NDArray[Any]]
 
 
@@ -30,23 +30,30 @@ class Lookup:
             places = self._places(np.arange(keys.max(initial=0) + 1))[keys]
         else:
             places = self._places(keys)
-        return list(self.table.astype(np.float32)[:, places].copy())
+        return [figures[places].astype(np.float32) for figures in self.table]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Lookup)
+            and self.features == other.features
+            and np.array_equal(self.keys, other.keys)
+            and np.array_equal(self.table, other.table, equal_nan=True)
+        )
 
     def _places(self, keys: Integers) -> Integers:
         places = np.searchsorted(self.keys, keys)
-        return np.where(np.append(self.keys, -1)[places] == keys, places, len(self.keys))
+        return np.where(self.keys.take(places, mode="clip") == keys, places, len(self.keys))
 
     @property
     def width(self) -> int:
         return len(self.table)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Cross:
-    """Two numeric features, each standardised, and combined."""
+    """The sum of two standardised numeric features. A negative scale makes it their difference."""
 
     features: tuple[int, ...]
-    operation: str
     centres: tuple[float, ...]
     scales: tuple[float, ...]
 
@@ -55,9 +62,10 @@ class Cross:
     def compute(self, read: Reader) -> list[NDArray[Any]]:
         parts = zip(self.features, self.centres, self.scales, strict=True)
         with np.errstate(all="ignore"):
-            first, second = ((read(feature) - np.float64(centre)) / scale for feature, centre, scale in parts)
-            # Rounded, so that values which are equal but for the last bits share a bin.
-            return [OPERATIONS[self.operation](first, second).astype(np.float32)]
+            first, second = (
+                (read(feature) - np.float64(centre)) / scale for feature, centre, scale in parts
+            )
+            return [np.rint((first + second) * CROSS_STEPS).astype(np.float32)]
 
 
 Derivation = Lookup | Cross

@@ -1,6 +1,7 @@
 """The numbers that trees split on, described so that kernels can read them where they lie."""
 
 import ctypes
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -38,11 +39,22 @@ class Features:
         return replace(self, sources=np.ascontiguousarray(self.sources[features]))
 
     def extended(self, vectors: Sequence[NDArray[Any]]) -> "Features":
+        if self.sparse is not None:
+            scipy = sys.modules["scipy.sparse"]
+            kind = scipy.csc_array if self.sparse.format == "csc" else scipy.csr_array
+            parts = [kind(self.sparse), kind(np.column_stack(vectors))]
+            return replace(self, sparse=scipy.hstack(parts, self.sparse.format, np.float64))
         more = Features.from_vectors(vectors, self.row_count)
-        return Features(np.concatenate([self.sources, more.sources]), self.row_count, [*self.owners, *more.owners])
+        return Features(
+            np.concatenate([self.sources, more.sources]),
+            self.row_count,
+            [*self.owners, *more.owners],
+        )
 
     def vector(self, feature: int) -> NDArray[Any]:
         """One feature's values, in place. They are good only as long as this object is."""
+        if self.sparse is not None:
+            return np.asarray(self.sparse[:, [feature]].toarray()[:, 0])
         address, stride, size, kind = self.sources[feature].tolist()
         memory = (ctypes.c_char * size).from_address(address)
         return np.ndarray(self.row_count, READABLE[kind], memoryview(memory), strides=stride)

@@ -15,8 +15,7 @@ from stagewise.params import MOST_LEAVES, Settings
 from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, Integers
 from stagewise.tables.binning import Binning
 
-LARGEST_BATCH = 129
-MOST_SYMMETRIC_DEPTH = 8
+LARGEST_BATCH = 129  # More than the last level of the deepest symmetric tree.
 
 
 class Grown(NamedTuple):
@@ -93,13 +92,12 @@ def _make_growth(backend: Backend, settings: Settings) -> Growth:
         max_depth=depth,
         max_leaves=leaves,
         best_first=best_first,
-        symmetric=settings.symmetric and not best_first and depth <= MOST_SYMMETRIC_DEPTH,
+        symmetric=settings.symmetric,
         min_rows=min_rows,
         min_hessian=settings.min_child_weight,
         min_gain=settings.min_split_gain,
         l1=settings.l1_regularization,
         l2=settings.l2_regularization,
-        category_smoothing=settings.category_smoothing,
         features_per_node=_features_per_node(settings.max_features, backend.varying_features),
         threshold_step=settings.threshold_step,
         batch_limit=1 if best_first else LARGEST_BATCH,

@@ -43,9 +43,9 @@ def journal_to_arrays(journal: Journal) -> Arrays:
     arrays = {}
     for run, trees in journal.runs.items():
         for name, parts in zip(Grown._fields, zip(*trees, strict=True), strict=True):
-            joined = np.concatenate(parts)
+            joined = np.concatenate([part.ravel() for part in parts])
             arrays[f"{_PREFIX}{run}/{name}"] = joined.view(np.int32) if name == "splits" else joined
-            arrays[f"{_PREFIX}{run}/{name}/sizes"] = np.array([len(part) for part in parts])
+            arrays[f"{_PREFIX}{run}/{name}/sizes"] = np.array([part.size for part in parts])
     return arrays
 
 
@@ -54,7 +54,13 @@ def journal_from_arrays(arrays: Arrays) -> Journal:
         joined, sizes = arrays[f"{_PREFIX}{run}/{name}"], arrays[f"{_PREFIX}{run}/{name}/sizes"]
         return np.split(joined.view(SPLIT) if name == "splits" else joined, np.cumsum(sizes)[:-1])
 
-    runs = {name.split("/")[1] for name in arrays if name.startswith(_PREFIX)}
+    def trees(run: str) -> list[Grown]:
+        flat = map(Grown, *(parts(run, name) for name in Grown._fields))
+        return [tree._replace(values=tree.values.reshape(-1, len(tree.counts))) for tree in flat]
+
     return Journal(
-        {run: list(map(Grown, *(parts(run, name) for name in Grown._fields))) for run in runs}
+        {
+            run: trees(run)
+            for run in {name.split("/")[1] for name in arrays if name.startswith(_PREFIX)}
+        }
     )

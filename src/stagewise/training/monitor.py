@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from stagewise.backends.protocol import Backend, Losses
 from stagewise.runtime.spans import FloatMatrix
 from stagewise.training.grower import Grown
@@ -28,8 +30,7 @@ class Monitor:
     scores: list[float] = field(default_factory=list)
     best_stages: int = 0
     best_score: float = -math.inf
-    best_validation_scores: FloatMatrix | None = None
-    was_cut_short: bool = False
+    best_validation_scores: FloatMatrix = field(default_factory=lambda: np.empty((0, 0)))
 
     def should_stop(self, trees: list[Grown], losses: Losses) -> bool:
         self.losses.append(losses)
@@ -37,12 +38,8 @@ class Monitor:
             self.best_stages = len(self.losses)
         else:
             self._judge(losses.validation)
-        self.was_cut_short = self.agree(
-            self.report(trees, losses) or time.monotonic() > self.deadline
-        )
-        return self.was_cut_short or len(self.losses) - self.best_stages >= (
-            self.patience or math.inf
-        )
+        was_cut_short = self.agree(self.report(trees, losses) or time.monotonic() > self.deadline)
+        return was_cut_short or len(self.losses) - self.best_stages >= (self.patience or math.inf)
 
     def _judge(self, loss: float) -> None:
         score = self.scorer(self.backend.validation_scores()) if self.scorer else -loss

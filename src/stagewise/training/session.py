@@ -2,14 +2,13 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, field, replace
 
 from stagewise.backends.cpu.backend import CpuBackend
 from stagewise.backends.protocol import Examples, Losses
+from stagewise.kernels.maths import derive_key
 from stagewise.losses.catalog import Loss
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
@@ -17,21 +16,30 @@ from stagewise.params import Settings
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix
 from stagewise.runtime.team import Team
-from stagewise.tables.binning import Binning
 from stagewise.training.boosting import boost
 from stagewise.training.callbacks import Callback, Stage
 from stagewise.training.grower import Grower, Grown, to_forest
 from stagewise.training.journal import Journal
 from stagewise.training.monitor import Monitor, Scorer
+from stagewise.training.view import View
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    model: Model
+    trees: list[Grown]  # All that were grown, some perhaps past the best stage.
+    best_stages: int
     losses: list[Losses]
     scores: list[float] | None  # By `scoring`, if that is not the loss.
-    validation_scores: FloatMatrix | None  # At the stage that was kept.
-    was_cut_short: bool
+    validation_scores: FloatMatrix  # At the best stage. Empty if there were no validation rows.
+
+    @property
+    def best_trees(self) -> list[Grown]:
+        return self.trees[: self.best_stages * len(self.trees) // max(len(self.losses), 1)]
+
+
+def extend(start: Model, view: View, trees: list[Grown]) -> Model:
+    forest = Forest.join([start.forest, to_forest(trees, view.binning)]) if trees else start.forest
+    return replace(start, derivations=view.derivations, forest=forest)
 
 
 @dataclass(eq=False)
@@ -45,72 +53,66 @@ class Session:
     journal: Journal
     began: float
     was_stopped: bool = False
+    planned: int | None = None  # The most stages of the phase "fit".
+    runs: int = 0
+    stages: Counter[str] = field(default_factory=Counter)  # So far, by phase.
 
     def run(
         self,
-        phase: str,
+        phase: str | None,
         start: Model,
-        training: Examples,
-        validation: Examples | None,
-        binning: Binning,
+        view: View,
         settings: Settings,
         deadline: float = math.inf,
-        usable: Any = None,
+        replay: list[Grown] | None = None,
     ) -> Run:
-        """Add stages to `start` until there are `settings.n_estimators`, or it should stop."""
+        """Add stages to `start` until there are `settings.n_estimators`, or it should stop.
+
+        Callbacks and the journal hear only of runs that have a phase. With `replay`, those trees
+        are added instead of new ones, to see how they do.
+        """
+        name, validation, self.runs = str(self.runs), view.validation, self.runs + 1
+        usable = view.usable(settings) & (replay is None)
         backend = CpuBackend(
-            training,
-            validation,
-            binning,
-            self.loss,
-            self.team,
-            self.shards,
-            np.ones(len(binning.bin_counts), bool) if usable is None else usable,
+            view.training, validation, view.binning, self.loss, self.team, self.shards, usable
         )
         backend.start(
-            self._scores(start, training), self._scores(start, validation) if validation else None
+            self.scores(start, view.training),
+            self.scores(start, validation) if validation else None,
         )
-        width = self.loss.outputs if settings.vector_leaves else 1
-        per_stage = self.loss.outputs // width
-        known = self.journal.replay(phase, binning)
-        is_open_ended = validation is not None and settings.n_iter_no_change is not None
-
-        def extend(trees: list[Grown]) -> Model:
-            forest = (
-                Forest.join([start.forest, to_forest(trees, binning)]) if trees else start.forest
-            )
-            return Model(start.schema, start.loss, start.baseline, forest)
+        known = replay or self.journal.replay(name, view.binning)
 
         def report(trees: list[Grown], losses: Losses) -> bool:
-            if len(trees) > len(known):
-                self.journal.runs[phase] = trees
-                self.journal.on_stage(lambda: extend(trees))
-            number = start.stage_count + len(trees) // per_stage
-            total = None if is_open_ended else settings.n_estimators
-            return self._tell(Stage(phase, number, total, *losses, time.monotonic() - self.began))
+            if phase and len(trees) > len(known):
+                self.journal.runs[name] = trees
+                self.journal.on_stage(lambda: extend(start, view, trees))
+            return self._tell(phase, start, losses) if phase else False
 
         scorer = self.make_scorer(validation) if validation else None
         monitor = Monitor(backend, settings.n_iter_no_change, scorer, deadline, report, self._agree)
-        stages = range(start.stage_count, settings.n_estimators)
-        trees = boost(
-            backend, Grower(backend, settings, width, known), self.loss, stages, self.seed, monitor
+        grower = Grower(
+            backend, settings, self.loss.outputs if settings.vector_leaves else 1, known
         )
+        stages = range(start.stage_count, settings.n_estimators)
+        trees = boost(backend, grower, self.loss, stages, derive_key(self.seed, self.runs), monitor)
+        scores = monitor.scores if scorer else None
         return Run(
-            extend(trees[: monitor.best_stages * per_stage]),
-            monitor.losses,
-            monitor.scores if scorer else None,
-            monitor.best_validation_scores,
-            monitor.was_cut_short,
+            trees, monitor.best_stages, monitor.losses, scores, monitor.best_validation_scores
         )
 
-    def _scores(self, model: Model, examples: Examples) -> FloatMatrix:
+    def scores(self, model: Model, examples: Examples) -> FloatMatrix:
+        """An array that broadcasts to the examples' scores under a model."""
         if not model.stage_count:
             return model.baseline[:, None]
         scores = model.scores(examples.features, self.team.size)
         return scores if examples.rows is None else scores[:, examples.rows]
 
-    def _tell(self, stage: Stage) -> bool:
-        self.was_stopped = self._agree(any([callback(stage) for callback in self.callbacks]))  # noqa: C419
+    def _tell(self, phase: str, start: Model, losses: Losses) -> bool:
+        self.stages[phase] += 1
+        number, seconds = start.stage_count + self.stages[phase], time.monotonic() - self.began
+        stage = Stage(phase, number, self.planned if phase == "fit" else None, *losses, seconds)
+        opinions = [callback(stage) for callback in self.callbacks]
+        self.was_stopped = self._agree(any(opinions))
         return self.was_stopped
 
     def _agree(self, opinion: bool) -> bool:

@@ -1,7 +1,5 @@
 """Choosing the rows on which a fit validates itself."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,40 +10,37 @@ from stagewise.runtime.spans import Floats, Integers
 Mask = NDArray[np.bool_]
 
 
-@dataclass(frozen=True, eq=False)
-class Structure:
-    """What a split must respect, for each of this shard's rows."""
-
-    classes: Integers | None = None
-    groups: Integers | None = None
-    times: Floats | None = None
+def number_groups(keys: Integers, shards: Collective) -> Integers:
+    """Number groups by their first rows, so that what they are called does not matter."""
+    _, leaders, groups = np.unique(
+        np.concatenate(shards.gather(keys)), return_index=True, return_inverse=True
+    )
+    return np.asarray(
+        np.argsort(np.argsort(leaders))[groups][shards.position(len(keys))[0] :][: len(keys)]
+    )
 
 
 def choose_validation(
-    structure: Structure, row_count: int, fraction: float, key: int, shards: Collective
+    classes: Integers,
+    groups: Integers | None,
+    times: Floats | None,
+    fraction: float,
+    key: int,
+    shards: Collective,
 ) -> Mask:
-    """Which rows to hold out. It may be none, but is never all."""
-    classes = np.zeros(row_count, np.int64) if structure.classes is None else structure.classes
-    if structure.groups is None and structure.times is None:
+    """Which of this shard's rows to hold out. It may be none, but is never all."""
+    if groups is None and times is None:
         return _stratified(classes, fraction, key, shards)
-    first, total = shards.position(row_count)
-    groups = (
-        np.arange(total)
-        if structure.groups is None
-        else np.concatenate(shards.gather(structure.groups))
-    )
-    _, leaders, groups, sizes = np.unique(
-        groups, return_index=True, return_inverse=True, return_counts=True
-    )
-    if structure.times is None:
-        held = _some_groups(
-            leaders, sizes, np.concatenate(shards.gather(classes))[leaders], fraction, key
-        )
+    first, total = shards.position(len(classes))
+    groups = np.arange(total) if groups is None else np.concatenate(shards.gather(groups))
+    _, leaders, sizes = np.unique(groups, return_index=True, return_counts=True)
+    if times is None:
+        held = _some_groups(sizes, np.concatenate(shards.gather(classes))[leaders], fraction, key)
     else:
         latest = np.full(len(sizes), -np.inf)
-        np.maximum.at(latest, groups, np.concatenate(shards.gather(structure.times)))
+        np.maximum.at(latest, groups, np.concatenate(shards.gather(times)))
         held = _latest(latest, sizes, fraction)
-    return np.asarray(held[groups[first : first + row_count]])
+    return np.asarray(held[groups[first : first + len(classes)]])
 
 
 def _stratified(classes: Integers, fraction: float, key: int, shards: Collective) -> Mask:
@@ -56,16 +51,16 @@ def _stratified(classes: Integers, fraction: float, key: int, shards: Collective
     order, held = np.argsort(classes.astype(np.uint16), kind="stable"), np.zeros(len(classes), bool)
     for label, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])):
         size = min(sizes[label], max(totals[label] - 1, 0))
-        ranks = even_sample(totals[label], size, derive_key(key, label)) - before[label]
+        ranks = (
+            even_sample(totals[label], size, derive_key(key, int(totals[label]))) - before[label]
+        )
         held[rows[ranks[(ranks >= 0) & (ranks < len(rows))]]] = True
     return held
 
 
-def _some_groups(
-    leaders: Integers, sizes: Integers, classes: Integers, fraction: float, key: int
-) -> Mask:
+def _some_groups(sizes: Integers, classes: Integers, fraction: float, key: int) -> Mask:
     """Groups of every size and class. One that would take most of the rows stays in training."""
-    order = np.lexsort((leaders, sizes))
+    order = np.argsort(sizes, kind="stable")
     order = order[sizes[order] <= max(fraction, 0.5) * sizes.sum()]
     held = np.zeros(len(sizes), bool)
     held[order] = _stratified(classes[order], fraction, key, Collective())

@@ -13,29 +13,32 @@ from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers
 from stagewise.tables.derived import Lookup, joint_keys
 
-# A feature with at most this many categories is only put in order. Beyond it, an order taken from
+# A feature with at most this many categories is only put in order. With more, an order taken from
 # all rows would tell too much of each, so a row gets the mean of the other folds' rows.
 MOST_ORDERED = 32
-FOLDS = 5
+FOLDS = 10
 MOST_CLASSES = 4
 MOST_PAIRED_FEATURES = 8
-PAIRS = 28
+PAIRED_ROWS = 2_000_000  # Rows times pairs, since a pair's table can be as long as the data.
+LEAST_PAIR_MERIT = 0.75  # As a share of its better feature's.
 GRID = 2.0**12
 
 
 class Statistic(NamedTuple):
     lookup: Lookup
-    own: FloatMatrix | None  # The values for the rows that it was learned from, if they differ.
-    merit: float
+    # The values for the rows that it was learned from, or None if it is only an order.
+    own: NDArray[np.float32] | None
+    merit: float  # The variance that it explains in rows that it has not seen.
 
 
 class Learner:
     def __init__(self, examples: Examples, loss: Loss, key: int, shards: Collective) -> None:
-        self.examples, self.shards = examples, shards
-        first, count = shards.position(len(examples.targets))
-        self.folds = draw(key, np.arange(first, first + len(examples.targets))) % FOLDS
+        self.examples, self.shards, count = examples, shards, len(examples.targets)
+        first, self.row_count = shards.position(count)
+        units = np.arange(first, first + count) if examples.groups is None else examples.groups
+        self.folds = draw(key, units) % FOLDS
         # On a grid, on which sums are exact and so the same for any division into shards.
-        weights = np.ones(len(self.folds)) if examples.weights is None else examples.weights
+        weights = np.ones(count) if examples.weights is None else examples.weights
         self.weights = np.maximum(np.rint(weights * GRID), 1) / GRID
         self.signals = [self._standardised(each) for each in self._signals(loss)]
 
@@ -44,7 +47,8 @@ class Learner:
         if loss.outputs == 1:
             return [targets]
         counts = self.shards.sum(np.bincount(targets.astype(np.int64), minlength=loss.outputs))
-        return [1.0 * (targets == label) for label in np.argsort(-counts, kind="stable")[:MOST_CLASSES]]
+        commonest = np.argsort(-counts, kind="stable")[:MOST_CLASSES]
+        return [1.0 * (targets == label) for label in commonest]
 
     def _standardised(self, values: Floats) -> Floats:
         """Weighted deviations from the mean, in standard deviations."""
@@ -53,7 +57,7 @@ class Learner:
         spread = np.sqrt(self.shards.exact_sum(values**2 * self.weights) / total) or 1.0
         return np.asarray(np.rint(values / spread * self.weights * GRID) / GRID)
 
-    def codes(self, feature: int) -> NDArray[Any]:
+    def _codes(self, feature: int) -> NDArray[Any]:
         codes, rows = self.examples.features.vector(feature), self.examples.rows
         return codes if rows is None else codes[rows]
 
@@ -63,26 +67,34 @@ class Learner:
         return self.shards.sum(np.array([np.bincount(places, each, count) for each in columns]))
 
     def order(self, feature: int, count: int) -> Statistic:
-        """Each category's rank by its mean."""
-        weights, *sums = self._sums(self.codes(feature), count + 1)
+        """Each category's rank by its mean. One with no rows counts as missing."""
+        weights, *sums = self._sums(self._codes(feature), count + 1)
         ranks = np.argsort(np.argsort(np.array(sums) / (weights + 1), kind="stable"))
-        table = np.where(weights > 0, ranks, np.nan)
-        return Statistic(Lookup((feature,), np.arange(count + 1), np.append(table, table[:, :1], 1)), None, 0.0)
+        table = np.where(weights > 0, ranks, ranks[:, :1] if weights[0] else np.nan)
+        # Two categories have only one order.
+        table = np.append(table, table[:, :1], axis=1)[
+            : 1 if np.count_nonzero(weights) < 3 else None
+        ]
+        return Statistic(Lookup((feature,), np.arange(count + 1), table), None, 0.0)
 
     def means(self, *features: int) -> Statistic:
         """Each category's means, shrunk by how much of their spread is noise, and its size."""
-        keys, places = _index(joint_keys([self.codes(feature) for feature in features]), self.shards)
+        keys, places = _index(joint_keys(list(map(self._codes, features))), self.shards)
         cells = places * FOLDS + self.folds
         by_fold = self._sums(cells, len(keys) * FOLDS).reshape(-1, len(keys), FOLDS)
         totals = by_fold.sum(axis=2)
         prior = _prior_weight(totals[0], totals[1:])
         others = (totals[:, :, None] - by_fold).reshape(len(totals), -1)
-        by_cell = others[1:] / (others[0] + prior)
-        merit = float(np.sum(2 * by_cell * by_fold[1:].reshape(by_cell.shape) - by_cell**2 * by_fold[0].ravel()))
-        table, own = totals[1:] / (totals[0] + prior), by_cell[:, cells]
-        if len(features) == 1:  # A row to predict is not among those counted, so nor is a row's own.
-            table, own = np.vstack([table, totals[0]]), np.vstack([own, totals[0][places] - self.weights])
-        return Statistic(Lookup(features, keys, np.pad(table, ((0, 0), (0, 1)))), own, merit)
+        means, (weights, *sums) = others[1:] / (others[0] + prior), by_fold.reshape(len(totals), -1)
+        merit = float(np.sum(means * (2 * np.array(sums) - means * weights)))
+        table, own = totals[1:] / (totals[0] + prior), means[:, cells]
+        if (
+            len(features) == 1
+        ):  # A row to predict is not among those counted, so nor is a row's own.
+            table = np.vstack([table, totals[0]])
+            own = np.vstack([own, totals[0][places] - self.weights])
+        lookup = Lookup(features, keys, np.pad(table, ((0, 0), (0, 1))))
+        return Statistic(lookup, own.astype(np.float32, order="C"), merit)
 
 
 def _index(keys: Integers, shards: Collective) -> tuple[Integers, Integers]:
@@ -99,7 +111,7 @@ def _prior_weight(weights: Floats, sums: FloatMatrix) -> FloatMatrix:
     explained = np.sum(sums**2 / weights, axis=1, keepdims=True)
     within = np.maximum(total - explained, 0) / max(total - count, 1)
     between = (explained - (count - 1) * within) / max(total - np.sum(weights**2) / total, 1)
-    return np.asarray(np.clip(within / np.maximum(between, 1e-9), 0.5, 200))
+    return np.asarray(np.clip(within / np.maximum(between, 1e-9), 0.01, 200))
 
 
 def learn_statistics(
@@ -110,11 +122,22 @@ def learn_statistics(
         return []
     learner = Learner(examples, loss, key, shards)
     many = [feature for feature in categorical if category_counts[feature] > MOST_ORDERED]
-    statistics = [learner.order(each, category_counts[each]) for each in categorical if each not in many]
-    means = {feature: learner.means(feature) for feature in (categorical if many and PAIRS else many)}
-    statistics += [means[feature] for feature in many]
+    orders = [
+        learner.order(each, category_counts[each]) for each in categorical if each not in many
+    ]
+    if not many:
+        return orders
+    means = {feature: learner.means(feature) for feature in categorical}
+    return orders + [means[feature] for feature in many] + _pairs(learner, means, set(many))
+
+
+def _pairs(learner: Learner, means: dict[int, Statistic], many: set[int]) -> list[Statistic]:
+    """Trees can pair features of few categories themselves, so each pair has one of many."""
     leaders = sorted(means, key=lambda feature: -means[feature].merit)[:MOST_PAIRED_FEATURES]
-    pairs = [learner.means(*pair) for pair in combinations(leaders, 2) if set(pair) & set(many)] if PAIRS else []
-    gain = lambda each: each.merit - max(means[feature].merit for feature in each.lookup.features)
-    return statistics + [each for each in sorted(pairs, key=gain, reverse=True)[:PAIRS] if gain(each) > -THRESH*each.merit]
-THRESH=0.0
+    pairs = [pair for pair in combinations(leaders, 2) if many & set(pair)]
+    kept = []
+    for pair in pairs[: PAIRED_ROWS // (learner.row_count * len(learner.signals))]:
+        statistic = learner.means(*pair)
+        if statistic.merit > max(LEAST_PAIR_MERIT * means[pair[0]].merit, 0):
+            kept.append(statistic)
+    return kept

@@ -1,0 +1,83 @@
+"""Making one sequence of trees from several runs: a weighted mean of them is still a sum of trees."""
+
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+
+from stagewise.backends.protocol import Examples
+from stagewise.losses.catalog import Loss
+from stagewise.runtime.collective import Collective
+from stagewise.runtime.spans import FloatMatrix, Floats
+from stagewise.training.grower import Grown
+
+SHARES = 12
+# Pulls the weights towards equal ones, as strongly as this many validation rows could.
+PRIOR_ROWS = 15
+# A gain below this share of the loss is believed only as far as it stands out from chance.
+DOUBTFUL_GAIN = 0.05
+
+
+class Judge:
+    """Measures scores on the validation rows."""
+
+    def __init__(self, loss: Loss, examples: Examples, shards: Collective) -> None:
+        self.loss, self.targets, self.shards = loss, examples.targets, shards
+        self.rows = int(shards.position(len(self.targets))[1])
+        weights = np.ones(len(self.targets)) if examples.weights is None else examples.weights
+        self.weights = weights / shards.exact_sum(weights)
+
+    def mean(self, values: Floats) -> float:
+        return self.shards.exact_sum(values * self.weights)
+
+    def losses(self, scores: FloatMatrix) -> Floats:
+        shape = (self.loss.outputs, len(self.targets))
+        return self.loss.row_losses(np.broadcast_to(scores, shape), self.targets)
+
+    def explained(self, scores: FloatMatrix, start: FloatMatrix) -> float:
+        """The share of the loss at `start` that is gone."""
+        before = self.mean(self.losses(start))
+        return 1 - self.mean(self.losses(scores)) / before if before else 0.0
+
+    def belief(self, scores: FloatMatrix, start: FloatMatrix) -> float:
+        """From 0 to 1: how far to trust that `scores` are better than `start`."""
+        explained = self.explained(scores, start)
+        if not 0 < explained < DOUBTFUL_GAIN:
+            return float(explained > 0)
+        gains = (self.losses(start) - self.losses(scores)) / self.mean(self.losses(start))
+        error = np.sqrt(self.mean((gains - explained) ** 2) / self.rows)
+        return float(np.clip(explained / max(error, 1e-12) - 1, 0, 1))
+
+    def weigh(self, members: Sequence[FloatMatrix]) -> Floats:
+        """Move a share at a time from one member to another, while that lowers the loss."""
+        even = shares = np.full(len(members), SHARES)
+        stacked, unit = np.array(members), 1 / even.sum()
+        scale = self.mean(self.losses(stacked.mean(axis=0))) or 1.0
+
+        def cost(trial: np.ndarray) -> float:
+            scores = np.sum(stacked * (trial * unit)[:, None, None], axis=0)
+            pull = PRIOR_ROWS / self.rows * np.sum(((trial - even) * unit) ** 2)
+            return float(self.mean(self.losses(scores)) / scale + pull)
+
+        least, steps, moved = cost(shares), 2 * np.eye(len(members), dtype=int), True
+        while moved:
+            moved = False
+            for giver, taker in permutations(range(len(members)), 2):
+                while (
+                    shares[giver]
+                    and (new := cost(trial := shares - steps[giver] + steps[taker])) < least - 1e-6
+                ):
+                    shares, least, moved = trial, new, True
+        return np.asarray(shares * unit)
+
+
+def interleave(
+    members: Sequence[list[Grown]], lengths: Sequence[int], weights: Sequence[float]
+) -> list[Grown]:
+    """The members' trees, weighted, in an order in which each reaches its length at the same time."""
+    timed = [
+        ((place + 1) / length, tree._replace(values=tree.values * weight))
+        for trees, length, weight in zip(members, lengths, weights, strict=True)
+        for place, tree in enumerate(trees)
+    ]
+    return [tree for _, tree in sorted(timed, key=lambda pair: pair[0])]
