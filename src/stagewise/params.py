@@ -36,7 +36,7 @@ class Settings:
     validation_fraction: float | None
     # The presets' own.
     symmetric: bool = False
-    threshold_step: int = 1  # A node tries every so many thresholds. A power of two.
+    threshold_step: int = 1  # A tree tries every so many thresholds.
     vector_leaves: bool = False  # One tree serves all classes.
     category_statistics: bool = False
     crosses: bool = False

@@ -22,9 +22,8 @@ class Examples:
 
     def take(self, places: Integers) -> "Examples":
         rows = places.astype(np.int32) if self.rows is None else self.rows[places]
-        weights, groups = (
-            None if each is None else each[places] for each in (self.weights, self.groups)
-        )
+        weights = None if self.weights is None else self.weights[places]
+        groups = None if self.groups is None else self.groups[places]
         return Examples(self.features, self.targets[places], weights, groups, rows)
 
 
@@ -62,6 +61,9 @@ class Backend(Protocol):
 
     def aim(self, output: int, fraction: float, key: int) -> None:
         """Have the next tree follow one output's gradients, on a random fraction of the rows."""
+
+    def accept_splits(self) -> None:
+        """Take the splits that have just been written to the tree, as bins of the features."""
 
     def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
         """The gradients and the hessians of the tree's leaves, shaped like its values."""

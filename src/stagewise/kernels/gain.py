@@ -14,7 +14,7 @@ class Parent(NamedTuple):
 
     gradient: float
     weights: float  # Of both sides together.
-    count: int
+    rows: int
     count_bits: int
     l1: float
     l2: float
@@ -76,7 +76,7 @@ def score_split(parent: Parent, left: Vector, weight: Vector, count: Vector) -> 
     else:
         numerator, denominator = separation(left, weight, parent.gradient, parent.weights)
         score = numerator / denominator
-    has_rows = (count >= parent.min_rows) & (count <= parent.count - parent.min_rows)
+    has_rows = (count >= parent.min_rows) & (count <= parent.rows - parent.min_rows)
     return where(
         has_rows & (minimum(weight, parent.weights - weight) >= parent.min_weight), score, 0.0
     )

@@ -29,7 +29,6 @@ Candidates = Annotated[NDArray[np.void], Span(CANDIDATE)]
 
 # Gains this close are a tie. Rounding alone must not decide between splits that are equally good.
 TIE = 1 + 1e-9
-ALWAYS_TRIED = 12
 
 
 class Growth(Struct):
@@ -45,7 +44,6 @@ class Growth(Struct):
     l1: float
     l2: float
     features_per_node: int
-    threshold_step: int  # A power of two.
     batch_limit: int
 
     nodes: Nodes
@@ -80,12 +78,6 @@ def is_searchable(growth: Growth, depth: int, count: int) -> bool:
 def is_open(growth: Growth, node: int) -> bool:
     """Whether a node is a leaf that may yet be split."""
     return bool(growth.nodes[node].searchable and not growth.nodes[node].left)
-
-
-@helper
-def is_skipped(code: int, step: int, key: int) -> bool:
-    """A node may try only every so many thresholds, from a random start, past the first few."""
-    return bool((code + key) & (step - 1)) and code > ALWAYS_TRIED
 
 
 @helper

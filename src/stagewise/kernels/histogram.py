@@ -94,7 +94,11 @@ def _list_rows(work: Workspace, piece: int, start: int, out: Indices) -> int:
 
 @kernel
 def _stage(work: Workspace, block_number: int, count: int, narrow: bool, staging: Integers) -> None:
-    block, fixed, gradients = work.layout.blocks[block_number], work.fixed, work.gradients
+    block, fixed, gradients = (
+        work.layout.blocks[block_number],
+        work.fixed,
+        work.gradients[work.followed],
+    )
     row_words, stride, words = work.layout.row_words[block.start :], block.stride, block.words
     rows, values, codes = view(staging[ROWS:], np.int32), staging[VALUES:], staging[CODES:]
     # The last group is filled up with whatever rows are listed there, made to add nothing.
@@ -171,7 +175,7 @@ def _add_rows(
     tile, block, gradients = (
         work.layout.tiles[tile_number],
         work.layout.blocks[next_block],
-        work.gradients,
+        work.gradients[work.followed],
     )
     row_words, stride = work.layout.row_words[block.start :], block.stride
     lanes, width, values = tile.lanes, tile.width, staging[VALUES:]

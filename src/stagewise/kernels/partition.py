@@ -12,7 +12,8 @@ from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Indices
 
-EVERY_ROW = 2**63 - 1
+DRAW_BITS = 15  # So that one hash serves four rows.
+EVERY_ROW = 1 << DRAW_BITS
 GROUP = 8
 
 
@@ -28,15 +29,19 @@ def make_shuffles() -> Indices:
 def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
     """List the root's rows. A row left out loses its gradient, so that it moves no leaf."""
     start, stop = work.stripe_starts[stripe], work.stripe_starts[stripe + 1]
-    rows, gradients, end = work.rows[0], work.gradients, start
+    rows, gradients, end = work.rows[0], work.gradients[work.followed], start
     key, limit, first_row = work.sample_key, work.sample_limit, work.first_row
     if limit == EVERY_ROW:
         for row in range(start, stop):
             rows[row] = row
         end = stop
     else:
+        bits = draw(key, (first_row + start) >> 2)
         for row in range(start, stop):
-            chosen = int(draw(key, first_row + row) <= limit)
+            quarter = (first_row + row) & 3
+            if quarter == 0:
+                bits = draw(key, (first_row + row) >> 2)
+            chosen = int((bits >> quarter * DRAW_BITS) & (EVERY_ROW - 1) < limit)
             rows[end] = row
             gradients[row] &= -chosen
             end += chosen

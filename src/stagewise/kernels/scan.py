@@ -6,7 +6,7 @@ from stagewise.kernels.categories import keys_of, sort_categories, write_categor
 from stagewise.kernels.codes import Record
 from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.gain import left_side, make_parent, score_split, separation, to_gain
-from stagewise.kernels.growth import TIE, beats, is_skipped, shrink
+from stagewise.kernels.growth import TIE, beats, shrink
 from stagewise.kernels.simd import (
     any_lane,
     full,
@@ -36,7 +36,6 @@ def _scan(
     gradient: int,
     packed: int,
     first: int,
-    key: int,
     out: Integers,
 ) -> None:
     """The best threshold in each of `lanes` (a bit each), with the left side from bin `first` on.
@@ -49,13 +48,10 @@ def _scan(
     # The most that L1 can add to a separation.
     slack = where(wanted, parent.gradient * parent.gradient - shrunk * shrunk, -np.inf)
     bar, best = floor * MARGIN - slack, full(LANES, 0.0)
-    step = work.growth.threshold_step
     left_gradient = left_packed = best_bin = full(LANES, 0)
     for code in range(first, len(cells) // BIN_WORDS):
         more_gradient, more_packed = read_bin(cells, code)
         left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
-        if is_skipped(code, step, key):
-            continue
         left, weight, count = left_side(parent, left_gradient, left_packed)
         numerator, denominator = separation(left, weight, parent.gradient, parent.weights)
         if any_lane(numerator > bar * denominator):
@@ -135,7 +131,7 @@ def _search_tile(
     tile, cells = layout.tiles[tile_number], tile_of(work, node_number, tile_number)
     gradient, packed = node_sums(work, node_number, tile_number)
     place, results = side * len(layout.tiles) + tile_number, work.sorting[thread]
-    best, key = work.found[place], work.growth.nodes[node_number].key
+    best = work.found[place]
     best.gain = best.set_bytes = 0
     set_sides(best, (0, 0), gradient, packed, bits)
     allowed, gaps = allowed_lanes(work, side, tile_number), 0
@@ -147,7 +143,7 @@ def _search_tile(
         lanes = allowed & ~tile.categorical & (-1 if first else gaps)
         if not lanes:
             continue
-        _scan(work, side, cells, lanes, gradient, packed, first, key, results)
+        _scan(work, side, cells, lanes, gradient, packed, first, results)
         for lane in range(LANES):  # Missing values alone on the left were tried on the right.
             lanes &= ~((results[LANES + lane] == 0) << lane)
         lane = take_best(work, place, tile_number, lanes, results)
@@ -160,7 +156,7 @@ def _search_tile(
         ordered = area[
             : BIN_WORDS * sort_categories(work, tile_number, cells, lanes, gradient, packed, area)
         ]
-        _scan(work, side, ordered, lanes, gradient, packed, 0, key, results)
+        _scan(work, side, ordered, lanes, gradient, packed, 0, results)
         lane = take_best(work, place, tile_number, lanes, results)
         if lane >= 0:
             set_sides(best, sum_lane(ordered, lane, 0, best.bin), gradient, packed, bits)

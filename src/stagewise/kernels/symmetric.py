@@ -7,7 +7,7 @@ nothing from it stays whole, and waits for the next level's. Categorical feature
 import numpy as np
 
 from stagewise.kernels.gain import left_side, make_parent, score_split, to_gain
-from stagewise.kernels.growth import TIE, is_open, is_skipped
+from stagewise.kernels.growth import TIE, is_open
 from stagewise.kernels.scan import (
     RESULT_WORDS,
     allowed_lanes,
@@ -30,12 +30,9 @@ def _add_scores(work: Workspace, node: int, tile: int, first: int, sums: Floats)
     parent = make_parent(work.growth, work.fixed, gradient, packed)
     left_gradient = left_packed = full(LANES, 0)
     share, gaps = 1 / parent.weights, 0
-    step, key = work.growth.threshold_step, work.growth.nodes[work.jobs[0].built].key
     for code in range(first, len(cells) // BIN_WORDS):
         more_gradient, more_packed = read_bin(cells, code)
         left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
-        if is_skipped(code, step, key):
-            continue
         left, weight, count = left_side(parent, left_gradient, left_packed)
         store(
             sums,

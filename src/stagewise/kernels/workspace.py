@@ -77,11 +77,12 @@ class Workspace(Struct):
     growth: Growth
     layout: Layout
     fixed: FixedPoint
-    gradients: Integers = UNSET
+    gradients: IntegerMatrix = UNSET
+    followed: int = 0  # The row of `gradients` that the tree follows.
 
     first_row: int  # The global number of this shard's first row.
     sample_key: int = 0
-    sample_limit: int = 0  # A row is in the sample if its draw is at most this.
+    sample_limit: int = 0  # A row is in the sample if its draw is below this.
     stripe_starts: Integers
     shuffles: Indices
     marks: Bytes  # By row, for splits on sparse features.

@@ -54,8 +54,9 @@ class Forest:
 
     @classmethod
     def empty(cls) -> Self:
-        arrays = {name: np.empty(0, kind) for name, kind in ARRAY_TYPES.items()}
-        return cls(**arrays | {"values": np.empty((1, 0))})
+        arrays: dict[str, Any] = {name: np.empty(0, kind) for name, kind in ARRAY_TYPES.items()}
+        arrays["values"] = np.empty((1, 0))
+        return cls(**arrays)
 
     @classmethod
     def join(cls, forests: Sequence[Self]) -> Self:

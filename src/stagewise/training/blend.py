@@ -68,7 +68,8 @@ class Judge:
                     and (new := cost(trial := shares - steps[giver] + steps[taker])) < least - 1e-6
                 ):
                     shares, least, moved = trial, new, True
-        return np.asarray(shares * unit)
+        shares = np.where(shares > SHARES / 3, shares, 0)  # The rest are not worth their trees.
+        return np.asarray(shares / shares.sum())
 
 
 def interleave(

@@ -26,7 +26,7 @@ def boost(
     backend.take_gradients(_direction(width, direction_key ^ stages.start))
     for stage in stages:
         for output in range(0, loss.outputs, width):
-            backend.aim(output, grower.settings.subsample, row_key ^ stage)
+            backend.aim(output, grower.settings.subsample, row_key + stage)
             grower.grow(feature_key ^ (stage * loss.outputs + output))
             trees.append(grower.set_leaves(*backend.leaf_sums(), loss.step_cap))
             backend.add_tree()

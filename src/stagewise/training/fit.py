@@ -159,38 +159,43 @@ class Fit:
     def _share(self, deadline: float, runs_left: int) -> float:
         return time.monotonic() + (deadline - time.monotonic()) / runs_left
 
-    def _plan(
+    def _run_members(
         self, start: Model, view: View, judge: Judge, deadline: float
-    ) -> tuple[list[Settings], View]:
-        crossed = presets.CROSSED_FEATURES[self.parameters["preset"]]
-        if self.problem.previous or not crossed:
-            settings = self._suited(presets.members(self.parameters, self.shape, 0.0)[0])
-            return [
-                replace(settings, n_estimators=self.earlier_stages + settings.n_estimators)
-            ], view
-        run = self.session.run(
-            None, start, view, presets.pilot(self.parameters, self.shape), self._share(deadline, 4)
+    ) -> tuple[list[Settings], list[Run], View]:
+        """The first member's run shows which features to cross, and how clear the signal is."""
+        lead, crossed = (
+            self._suited(presets.lead(self.parameters, self.shape)),
+            presets.crossed_features(self.parameters),
         )
-        forest = extend(start, view, run.trees).forest
-        crosses = view.crosses(np.bincount(forest.features, forest.gains, len(view.roles)), crossed)
-        explained = judge.explained(run.validation_scores, start.baseline[:, None])
-        return presets.members(self.parameters, self.shape, explained), view.extended(
-            [], crosses, self._bin
+        lead = replace(lead, n_estimators=self.earlier_stages + lead.n_estimators)
+        is_alone = self.problem.previous or not crossed
+        runs = [
+            self.session.run(
+                "search", start, view, lead, self._share(deadline, 1 if is_alone else 2)
+            )
+        ]
+        if is_alone:
+            return [lead], runs, view
+        forest = extend(start, view, runs[0].best_trees).forest
+        view = view.extended(
+            [],
+            view.crosses(np.bincount(forest.features, forest.gains, len(view.roles)), crossed),
+            self._bin,
         )
+        explained = judge.explained(runs[0].validation_scores, start.baseline[:, None])
+        roster = presets.members(
+            self.parameters, self.shape, explained, runs[0].best_stages * lead.learning_rate
+        )
+        while len(runs) < len(roster) and not self.session.was_stopped:
+            until = self._share(deadline, len(roster) - len(runs))
+            runs.append(self.session.run("search", start, view, roster[len(runs)], until))
+        return roster, runs, view
 
     def _search(self, view: View, deadline: float) -> tuple[Outcome, View]:
         """Run each member until validation stops it, weigh them, and find the blend's best stage."""
         assert view.validation
-        start, judge, session = (
-            self._start(view),
-            Judge(self.session.loss, view.validation, self.shards),
-            self.session,
-        )
-        roster, view = self._plan(start, view, judge, deadline)
-        runs: list[Run] = []
-        while len(runs) < len(roster) and not session.was_stopped:
-            until = self._share(deadline, len(roster) - len(runs))
-            runs.append(session.run("search", start, view, roster[len(runs)], until))
+        start, judge = self._start(view), Judge(self.session.loss, view.validation, self.shards)
+        roster, runs, view = self._run_members(start, view, judge, deadline)
         weights = judge.weigh([run.validation_scores for run in runs]) if len(runs) > 1 else [1.0]
         kept = [
             (run, Member(settings, run.best_stages, float(weight)))
@@ -210,7 +215,7 @@ class Fit:
             [each.stages for each in members],
             [each.weight for each in members],
         )
-        room = {
+        room: dict[str, Any] = {
             "max_depth": None,
             "max_leaf_nodes": max(2, *(len(tree.counts) for tree in trees)),
             "symmetric": False,
@@ -238,11 +243,8 @@ class Fit:
             None,
             tuple(each for each in searched.derivations if isinstance(each, Cross)),
         )
-        start, runs, self.session.planned = (
-            self._start(view),
-            [],
-            self.earlier_stages + sum(lengths),
-        )
+        runs: list[Run] = []
+        start, self.session.planned = self._start(view), self.earlier_stages + sum(lengths)
         for member, length in zip(search.members, lengths, strict=True):
             settings = replace(member.settings, n_estimators=self.earlier_stages + length)
             until = self._share(self.deadline, len(lengths) - len(runs))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,20 +12,25 @@ from stagewise.kernels.frontier import grow, harvest, plant
 from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree, shrink
 from stagewise.model.forest import Forest
 from stagewise.params import MOST_LEAVES, Settings
-from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, Integers
+from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.binning import Binning
 
+SPLIT_WORDS = SPLIT.itemsize // 4
 LARGEST_BATCH = 129  # More than the last level of the deepest symmetric tree.
 
 
 class Grown(NamedTuple):
     """A copy of a finished tree, whose thresholds are still bins."""
 
-    splits: Splits
+    split_words: Indices  # NumPy is slow to copy and join records.
     gains: Floats
     category_sets: Bytes
     counts: Integers
     values: FloatMatrix
+
+    @property
+    def splits(self) -> Splits:
+        return self.split_words.view(SPLIT)
 
 
 class Grower:
@@ -33,7 +38,7 @@ class Grower:
         self, backend: Backend, settings: Settings, width: int, known: Iterable[Grown] = ()
     ) -> None:
         """Each tree serves `width` outputs. `known` are the first, from an earlier try at the run."""
-        self.settings, self.known = settings, iter(known)
+        self.backend, self.settings, self.known = backend, settings, iter(known)
         self.growth = growth = _make_growth(backend, settings)
         leaves = growth.max_leaves
         self.tree = Tree(
@@ -43,6 +48,7 @@ class Grower:
             counts=np.zeros(leaves, np.int64),
             values=np.zeros((width, leaves)),
         )
+        self.split_words = self.tree.splits.view(np.int32)
         self.search = backend.attach(growth, self.tree)
 
     def grow(self, key: int) -> None:
@@ -55,11 +61,14 @@ class Grower:
         while grow(self.growth, *self.search):
             pass  # Python gets its turn here, to notice an interrupt.
         harvest(self.growth, self.tree)
+        self.backend.accept_splits()
 
     def _restore(self, known: Grown) -> None:
-        self.tree.split_count, self.tree.set_bytes = len(known.splits), len(known.category_sets)
-        for name, array in known._asdict().items():
-            getattr(self.tree, name)[..., : array.shape[-1]] = array
+        tree = self.tree
+        tree.split_count, tree.set_bytes = len(known.gains), len(known.category_sets)
+        own: Any = self.split_words, tree.gains, tree.category_sets, tree.counts, tree.values
+        for array, content in zip(own, map(np.asarray, known), strict=True):
+            array[..., : content.shape[-1]] = content
 
     def set_leaves(self, gradients: FloatMatrix, hessians: FloatMatrix, step_cap: float) -> Grown:
         """Give each leaf its Newton step, times the learning rate."""
@@ -74,7 +83,7 @@ class Grower:
         steps = gradients / np.maximum(hessians + settings.l2_regularization, least_weight)
         tree.values[:, : splits + 1] = values = steps * -settings.learning_rate
         return Grown(
-            tree.splits[:splits].copy(),
+            self.split_words[: splits * SPLIT_WORDS].copy(),
             tree.gains[:splits].copy(),
             tree.category_sets[: tree.set_bytes].copy(),
             tree.counts[: splits + 1].copy(),
@@ -99,7 +108,6 @@ def _make_growth(backend: Backend, settings: Settings) -> Growth:
         l1=settings.l1_regularization,
         l2=settings.l2_regularization,
         features_per_node=_features_per_node(settings.max_features, backend.varying_features),
-        threshold_step=settings.threshold_step,
         batch_limit=1 if best_first else LARGEST_BATCH,
         nodes=np.zeros(2 * leaves, NODE),
         candidates=np.zeros(2 * leaves, CANDIDATE),
@@ -120,10 +128,11 @@ def _features_per_node(max_features: float | str | None, features: int) -> int:
 def to_forest(trees: list[Grown], binning: Binning) -> Forest:
     """For at least one tree."""
     parts = zip(*trees, strict=True)
-    splits, gains, sets, counts, values = (np.concatenate(each, axis=-1) for each in parts)
+    words, gains, sets, counts, values = (np.concatenate(each, axis=-1) for each in parts)
+    splits = words.view(SPLIT)
     features = np.ascontiguousarray(splits["feature"])
     return Forest(
-        split_counts=np.array([len(tree.splits) for tree in trees], np.int32),
+        split_counts=np.array([len(tree.gains) for tree in trees], np.int32),
         features=features,
         divided_leaves=np.ascontiguousarray(splits["leaf"]),
         thresholds=binning.thresholds(features, splits["bin"]),

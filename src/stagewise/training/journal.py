@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stagewise.kernels.codes import SPLIT, set_size
+from stagewise.kernels.codes import set_size
 from stagewise.kernels.route import link_splits
 from stagewise.model.container import Arrays, require
 from stagewise.model.model import Model
@@ -44,7 +44,7 @@ def journal_to_arrays(journal: Journal) -> Arrays:
     for run, trees in journal.runs.items():
         for name, parts in zip(Grown._fields, zip(*trees, strict=True), strict=True):
             joined = np.concatenate([part.ravel() for part in parts])
-            arrays[f"{_PREFIX}{run}/{name}"] = joined.view(np.int32) if name == "splits" else joined
+            arrays[f"{_PREFIX}{run}/{name}"] = joined
             arrays[f"{_PREFIX}{run}/{name}/sizes"] = np.array([part.size for part in parts])
     return arrays
 
@@ -52,7 +52,7 @@ def journal_to_arrays(journal: Journal) -> Arrays:
 def journal_from_arrays(arrays: Arrays) -> Journal:
     def parts(run: str, name: str) -> list[np.ndarray]:
         joined, sizes = arrays[f"{_PREFIX}{run}/{name}"], arrays[f"{_PREFIX}{run}/{name}/sizes"]
-        return np.split(joined.view(SPLIT) if name == "splits" else joined, np.cumsum(sizes)[:-1])
+        return np.split(joined, np.cumsum(sizes)[:-1])
 
     def trees(run: str) -> list[Grown]:
         flat = map(Grown, *(parts(run, name) for name in Grown._fields))

@@ -23,7 +23,8 @@ PLAIN = Settings(
     n_iter_no_change=None,
     validation_fraction=None,
 )
-# Below this share of the loss explained, or this many rows, a table is treated as noisy.
+# A table's signal is clear if a run explains this share of the loss, or improves for this long.
+CLEAR_DISTANCE = 7
 CLEAR_SHARE = 0.45
 CLEAR_ROWS = 1000
 TINY_ROWS = 100
@@ -31,8 +32,8 @@ LARGE_ROWS = 100_000
 # A symmetric tree holds a whole level's histograms, and scores all their thresholds.
 MOST_SYMMETRIC_DEPTH = 8
 MOST_SYMMETRIC_BINS = 300_000
-CROSSED_FEATURES = {"fast": 0, "balanced": 5, "best": 6}
-_RATE_FACTORS = {"fast": 2.5, "balanced": 1.0, "best": 0.4}
+_CROSSED_FEATURES = {"fast": 0, "balanced": 5, "best": 6}
+_RATE_FACTORS = {"fast": 1.8, "balanced": 1.0, "best": 0.4}
 
 Changes = dict[str, Any]
 _LEAFY: Changes = {
@@ -58,42 +59,49 @@ def single(parameters: Mapping[str, Any], shape: Shape) -> Settings:
     return _settle(parameters, shape, {"learning_rate": 0.1, "max_depth": 6})
 
 
-def pilot(parameters: Mapping[str, Any], shape: Shape) -> Settings:
-    """A short run that shows which features matter, and how much there is to explain."""
-    settings = _settle(
-        parameters, shape, {"max_depth": 5, "max_features": None, "threshold_step": 8}
+def crossed_features(parameters: Mapping[str, Any]) -> int:
+    return _CROSSED_FEATURES[parameters["preset"]]
+
+
+def lead(parameters: Mapping[str, Any], shape: Shape) -> Settings:
+    """The first of the runs to blend."""
+    if parameters["preset"] == "fast":
+        return _settle(
+            parameters, shape, {"max_depth": 6, "l2_regularization": 2.0, "refit_stages": 1.3}
+        )
+    if shape.rows < CLEAR_ROWS:
+        return _settle(parameters, shape, {"max_depth": 6})
+    return _settle(
+        parameters, shape, {"max_depth": 7 + (shape.rows >= LARGE_ROWS), "l2_regularization": 1.0}
     )
-    return replace(settings, n_estimators=24, learning_rate=0.35, n_iter_no_change=5)
 
 
-def members(parameters: Mapping[str, Any], shape: Shape, explained: float) -> list[Settings]:
-    """The runs to blend. Each shape of tree fails on other tables, so the blend seldom does."""
-    preset, is_clear = parameters["preset"], explained >= CLEAR_SHARE and shape.rows >= CLEAR_ROWS
-    if preset == "fast":
-        roster = [{"max_depth": 6, "l2_regularization": 2.0, "refit_stages": 1.3}]
-    elif shape.rows >= LARGE_ROWS:
-        roster = [_CROSSED | {"max_depth": 8, "threshold_step": 1, "refit_stages": 1.1}]
-        roster += [_LEAFY | {"max_leaf_nodes": 127, "min_samples_leaf": 20}] * (preset == "best")
-    elif is_clear:
-        deep = {"max_depth": 7, "l2_regularization": 0.5, "refit_stages": 1.5}
-        roster = [deep, deep | _CROSSED | {"l2_regularization": 1.0}]
-        if preset == "best":
-            roster += [
-                deep | _LEAFY | _CROSSED | {"max_leaf_nodes": 96, "min_samples_leaf": 3},
-                deep | _CROSSED | {"max_depth": 4},
-            ]
+def members(
+    parameters: Mapping[str, Any], shape: Shape, explained: float, distance: float
+) -> list[Settings]:
+    """All the runs to blend. Each kind of tree fails on other tables, so the blend seldom does.
+
+    The first run explained this share of the validation loss, and its stages times its rate
+    came to `distance`.
+    """
+    first, is_best = lead(parameters, shape), parameters["preset"] == "best"
+    if shape.rows >= CLEAR_ROWS and (explained >= CLEAR_SHARE or distance >= CLEAR_DISTANCE):
+        first = replace(first, refit_stages=1.4 if shape.rows < LARGE_ROWS else 1.1)
+        deep = {
+            name: getattr(first, name)
+            for name in ("max_depth", "l2_regularization", "refit_stages")
+        }
+        leafy = deep | _CROSSED | _LEAFY | {"max_leaf_nodes": 96, "min_samples_leaf": 3}
+        others = [deep | _CROSSED, *[leafy, deep | _CROSSED | {"max_depth": 4}] * is_best]
     else:
-        roster = [{"max_depth": 6}, _CROSSED | {"max_depth": 4}]
-        if preset == "best":
-            roster += [_LEAFY, _CROSSED | {"max_depth": 2}]
-    settled = [_settle(parameters, shape, changes) for changes in roster]
-    return list(dict.fromkeys(settled))
+        others = [_CROSSED | {"max_depth": 4}, *[_LEAFY, _CROSSED | {"max_depth": 2}] * is_best]
+    return [first, *(_settle(parameters, shape, changes) for changes in others)]
 
 
 def _common(preset: str, rows: int) -> Changes:
-    rate = _RATE_FACTORS[preset] * 0.08 * max(1, rows / 30_000) ** 0.2
+    rate = _RATE_FACTORS[preset] * 0.09 * max(1, rows / 30_000) ** 0.2
     return {
-        "n_estimators": round((1000 if rows < LARGE_ROWS else 700) / _RATE_FACTORS[preset]),
+        "n_estimators": round(600 / _RATE_FACTORS[preset]),
         "learning_rate": round(min(rate, 0.4), 3),
         "l2_regularization": 3.0 if rows >= TINY_ROWS else 0.5,
         "subsample": 1.0 if rows < TINY_ROWS else 0.8 if rows < LARGE_ROWS else 0.6,

@@ -74,7 +74,14 @@ class Session:
         name, validation, self.runs = str(self.runs), view.validation, self.runs + 1
         usable = view.usable(settings) & (replay is None)
         backend = CpuBackend(
-            view.training, validation, view.binning, self.loss, self.team, self.shards, usable
+            view.training,
+            validation,
+            view.binning,
+            self.loss,
+            self.team,
+            self.shards,
+            usable,
+            1 if replay else settings.threshold_step,
         )
         backend.start(
             self.scores(start, view.training),

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.backends.cpu.layout import build_layout
+from stagewise.backends.cpu.thinning import Thinning
 from stagewise.backends.cpu.workspace import batch_limit, build_workspace, slot_bytes
 from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
 from stagewise.backends.protocol import Examples, Losses, Search
@@ -39,6 +40,7 @@ class CpuBackend:
         team: Team,
         shards: Collective,
         usable: NDArray[np.bool_],
+        threshold_step: int,
     ) -> None:
         self.loss, self.team, self.shards = loss, team, shards
         self.first_row, self.row_count = map(int, shards.position(len(training.targets)))
@@ -52,7 +54,18 @@ class CpuBackend:
         self.may_be_coarse = loss.bounded and self._weights_are_alike(training.weights)
         varying = self._varying(binning, usable)
         self.varying_features = len(varying)
-        self.layout = build_layout(self.training.codes, self.training.count, binning, varying, team)
+        self.thinning, self.layouts = Thinning(binning, threshold_step), []
+        for start in range(self.thinning.starts):
+            codes, rows = (
+                self.thinning.merge(self.training.codes, self.training.count, varying, start),
+                self.training.count,
+            )
+            self.layouts.append(
+                build_layout(
+                    codes, rows, self.thinning.bin_counts, binning.categorical, varying, team
+                )
+            )
+        self.layout = self.layouts[0]
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
         make_task = passes.softmax_task if loss.couples_outputs else passes.pointwise_task
         self.gradient_task = make_task(loss.formula)
@@ -117,6 +130,7 @@ class CpuBackend:
         self.work = build_workspace(
             growth, self.layout, self.fixed, rows, self.first_row, self.team
         )
+        self.work.gradients = self.training.gradients
         self.work.reduce = self.reduction.address if self.shards.size > 1 else 0
         for held in self.sets:
             held.tree = tree
@@ -184,13 +198,17 @@ class CpuBackend:
         spreads = self._spreads(followed, 1)
         set_histogram_precision(self.fixed, *spreads, self.row_count, self.may_be_coarse)
         set_leaf_precision(self.leaf_fixed, *(spreads if width == 1 else self._spreads(0, width)))
-        self.work.gradients = self.training.gradients[followed]
-        self.work.sample_key, self.work.sample_limit = key, min(int(fraction * 2.0**63), EVERY_ROW)
+        self.thinning_start = key % len(self.layouts)
+        self.work.followed, self.work.layout = followed, self.layouts[self.thinning_start]
+        self.work.sample_key, self.work.sample_limit = key, math.ceil(fraction * EVERY_ROW)
         for held in self.sets:
             held.output = output
 
-    def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
+    def accept_splits(self) -> None:
         self.reduction.check()
+        self.thinning.restore(self.tree.splits[: self.tree.split_count], self.thinning_start)
+
+    def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
         leaves, fixed = self.tree.split_count + 1, self.leaf_fixed
         by_thread = self.training.leaf_sums[:, :, : 2 * leaves]
         by_thread.fill(0)

@@ -4,6 +4,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stagewise.kernels.codes import BLOCK_ROWS, SPARSE, Codes, padded
 from stagewise.kernels.histogram import lay_out_task
@@ -20,7 +21,6 @@ from stagewise.kernels.workspace import (
 )
 from stagewise.runtime.spans import Indices, IntegerMatrix, Integers, aligned_zeros
 from stagewise.runtime.team import Team
-from stagewise.tables.binning import Binning
 
 SPARSE_BLOCK_CELLS = 1 << 14
 ENTRIES_PER_BLOCK_ROW = 8
@@ -28,16 +28,21 @@ ENTRY_COST = 4  # In additions to a dense feature's cell.
 
 
 def build_layout(
-    codes: Codes, row_count: int, binning: Binning, varying: Integers, team: Team
+    codes: Codes,
+    row_count: int,
+    bin_counts: Integers,
+    categorical: NDArray[np.bool_],
+    varying: Integers,
+    team: Team,
 ) -> Layout:
-    tiles, features = _make_tiles(codes.widths, binning, varying)
+    tiles, features = _make_tiles(codes.widths, bin_counts, categorical, varying)
     blocks = _make_blocks(tiles, padded(row_count))
     sparse_blocks, entry_starts, entry_cells = _make_sparse_blocks(
         codes, row_count, tiles, features, team.size
     )
     layout = Layout(
         codes=codes,
-        bin_counts=binning.bin_counts,
+        bin_counts=bin_counts,
         tiles=tiles,
         blocks=np.concatenate([blocks, sparse_blocks]),
         features=features,
@@ -52,11 +57,10 @@ def build_layout(
 
 
 def _make_tiles(
-    widths: Integers, binning: Binning, varying: Integers
+    widths: Integers, bin_counts: Integers, categorical: NDArray[np.bool_], varying: Integers
 ) -> tuple[Tiles, IntegerMatrix]:
     """Like features share a tile, which is as tall as the tallest of them."""
-    counts, categorical = binning.bin_counts, binning.categorical
-    order = varying[np.lexsort((-counts[varying], categorical[varying], widths[varying]))]
+    order = varying[np.lexsort((-bin_counts[varying], categorical[varying], widths[varying]))]
     groups = []
     for _, alike in groupby(order.tolist(), widths.__getitem__):
         members = list(alike)
@@ -65,7 +69,7 @@ def _make_tiles(
     tiles = np.zeros(len(groups), TILE)
     tiles["lanes"] = [len(group) for group in groups]
     tiles["width"] = widths[features[:, 0]]
-    tiles["height"] = counts[features].max(axis=1) + 1
+    tiles["height"] = bin_counts[features].max(axis=1) + 1
     tiles["start"] = (np.cumsum(tiles["height"]) - tiles["height"]) * BIN_WORDS
     tiles["categorical"] = categorical[features] @ (1 << np.arange(LANES))
     return tiles, features
