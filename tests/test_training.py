@@ -13,7 +13,7 @@ import stagewise
 from stagewise import Checkpoint, StagewiseClassifier, StagewiseRegressor
 from stagewise.runtime.collective import Collective
 from stagewise.training import monitor, progress
-from stagewise.training.split import Structure, choose_validation
+from stagewise.training.split import choose_validation, number_groups
 
 
 def halves(task="regression", rows=1200):
@@ -88,8 +88,10 @@ def test_a_scorer_gets_the_users_own_rows():
 
 
 class TestSplit:
-    def choose(self, rows, **structure):
-        return choose_validation(Structure(**structure), rows, 0.2, 0, Collective())
+    def choose(self, rows, classes=None, groups=None, times=None):
+        classes = np.zeros(rows, int) if classes is None else classes
+        groups = None if groups is None else number_groups(groups, Collective())
+        return choose_validation(classes, groups, times, 0.2, 0, Collective())
 
     def test_classes_are_held_out_in_proportion(self):
         classes = np.random.default_rng(0).permutation(np.repeat(range(4), [900, 90, 10, 1]))

@@ -15,8 +15,8 @@ from stagewise.estimators.saving import estimator_to_parts
 from stagewise.model.container import read_container, reporting_damage, write_container
 from stagewise.model.model import Model
 from stagewise.runtime.files import PathLike
-from stagewise.training.fit import Problem
 from stagewise.training.journal import Journal, journal_from_arrays, journal_to_arrays
+from stagewise.training.preparation import Problem
 
 # Writing a checkpoint takes at most about this share of a fit's time, unless `every` is given.
 SHARE_OF_TIME = 0.05

@@ -18,9 +18,10 @@ from stagewise.params import check_parameters, is_auto
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
 from stagewise.runtime.team import Team
-from stagewise.training.fit import Fit, Outcome, Problem
+from stagewise.training.fit import Outcome, fit_model
 from stagewise.training.journal import Journal
 from stagewise.training.monitor import Scorer
+from stagewise.training.preparation import Problem
 from stagewise.training.progress import Progress
 from stagewise.training.session import Session
 
@@ -78,7 +79,7 @@ def fit_estimator(
             journal,
             began,
         )
-        outcome = Fit(problem, parameters, session).run()
+        outcome = fit_model(problem, parameters, session)
     _record(draft, problem, outcome, parameters, shards)
     vars(estimator).pop("feature_names_in_", None)
     vars(estimator).update(vars(draft))

@@ -19,8 +19,7 @@ from stagewise.tables.features import Features
 from stagewise.tables.schema import as_ordered, learn_schema
 from stagewise.tables.table import Table, as_table
 from stagewise.tables.targets import read_weights, refuse_rows, relative_weights, row_values
-from stagewise.training.fit import Problem
-from stagewise.training.presets import PLAIN
+from stagewise.training.preparation import Problem, bin_limit
 
 MOST_SCORES = 2**31
 
@@ -107,11 +106,11 @@ def pose_problem(
         )
     else:
         loss = estimator._learn_targets(training.y, shards)
-        declared, max_bins = parameters["categorical_features"], parameters["max_bins"]
+        declared = parameters["categorical_features"]
         schema, features = learn_schema(
             training.table,
             [] if declared is None or is_auto(declared) else list(declared),
-            PLAIN.max_bins if is_auto(max_bins) else max_bins,
+            bin_limit(parameters),
             shards,
         )
     if features.row_count * loss.outputs > MOST_SCORES:

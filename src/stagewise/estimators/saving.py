@@ -117,7 +117,7 @@ def _estimator_from_parts(header: Header, arrays: Arrays) -> Booster:
     if header["has_feature_names"]:
         vars(estimator)["feature_names_in_"] = np.array(model.schema.names[:], object)  # type: ignore[index]
     require(
-        isinstance(estimator, StagewiseClassifier) == model.loss.bounded,
+        isinstance(estimator, StagewiseClassifier) == model.loss.is_for_classes,
         "its loss does not suit its task",
     )
     if isinstance(estimator, StagewiseClassifier):

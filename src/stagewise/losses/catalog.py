@@ -21,6 +21,7 @@ class Loss(ABC):
 
     name: ClassVar[str]
     formula: ClassVar[staticmethod]  # type: ignore[type-arg]
+    is_for_classes: ClassVar[bool] = False
     couples_outputs: ClassVar[bool] = False
     unit_hessian: ClassVar[bool] = False
     # Whether gradients lie within ±1, so that a tiny one marks a row that is already right.
@@ -69,7 +70,7 @@ class SquaredError(Loss):
 class BinaryLogLoss(Loss):
     name = "binary_log_loss"
     formula = staticmethod(formulas.binary_log_loss)
-    bounded = True
+    is_for_classes = bounded = True
     step_cap = LOGIT_STEP_CAP
 
     def best_constant(self, targets: Floats, weights: Floats | None, shards: Collective) -> Floats:
@@ -87,7 +88,7 @@ class MulticlassLogLoss(Loss):
     name = "multiclass_log_loss"
     formula = staticmethod(formulas.class_derivatives)
     couples_outputs = True
-    bounded = True
+    is_for_classes = bounded = True
     step_cap = LOGIT_STEP_CAP
 
     def best_constant(self, targets: Floats, weights: Floats | None, shards: Collective) -> Floats:

@@ -50,6 +50,8 @@ class Judge:
 
     def weigh(self, members: Sequence[FloatMatrix]) -> Floats:
         """Move a share at a time from one member to another, while that lowers the loss."""
+        if len(members) == 1:
+            return np.ones(1)
         even = shares = np.full(len(members), SHARES)
         stacked, unit = np.array(members), 1 / even.sum()
         scale = self.mean(self.losses(stacked.mean(axis=0))) or 1.0
@@ -76,6 +78,8 @@ def interleave(
     members: Sequence[list[Grown]], lengths: Sequence[int], weights: Sequence[float]
 ) -> list[Grown]:
     """The members' trees, weighted, in an order in which each reaches its length at the same time."""
+    if len(members) == 1:
+        return members[0]
     timed = [
         ((place + 1) / length, tree._replace(values=tree.values * weight))
         for trees, length, weight in zip(members, lengths, weights, strict=True)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from stagewise.params import Settings, is_auto
 
@@ -23,17 +23,30 @@ PLAIN = Settings(
     n_iter_no_change=None,
     validation_fraction=None,
 )
-# A table's signal is clear if a run explains this share of the loss, or improves for this long.
-CLEAR_DISTANCE = 7
+
+
+class Effort(NamedTuple):
+    rate: float
+    most_stages: int
+    patience: int
+    crossed_features: int
+
+
+EFFORTS = {
+    "fast": Effort(0.15, 450, 20, 0),
+    "balanced": Effort(0.07, 700, 40, 5),
+    "best": Effort(0.03, 2500, 100, 6),
+}
+TINY_ROWS, SMALL_ROWS, MEDIUM_ROWS, LARGE_ROWS, HUGE_ROWS = 100, 1000, 10_000, 100_000, 400_000
+# A table's signal is clear if a run explains this share of the loss, or if its stages times its
+# rate come to this much before validation stops it.
 CLEAR_SHARE = 0.45
-CLEAR_ROWS = 1000
-TINY_ROWS = 100
-LARGE_ROWS = 100_000
+CLEAR_DISTANCE = 7
+# A run that was still improving at its last stage is followed by ones with larger steps.
+HASTE = 1.6
 # A symmetric tree holds a whole level's histograms, and scores all their thresholds.
 MOST_SYMMETRIC_DEPTH = 8
 MOST_SYMMETRIC_BINS = 300_000
-_CROSSED_FEATURES = {"fast": 0, "balanced": 5, "best": 6}
-_RATE_FACTORS = {"fast": 1.8, "balanced": 1.0, "best": 0.4}
 
 Changes = dict[str, Any]
 _LEAFY: Changes = {
@@ -41,98 +54,110 @@ _LEAFY: Changes = {
     "max_depth": None,
     "max_leaf_nodes": 31,
     "min_samples_leaf": 8,
-    "threshold_step": 1,
 }
 _CROSSED: Changes = {"crosses": True, "max_features": 0.5, "threshold_step": 8}
 
 
-@dataclass(frozen=True)
-class Shape:
-    """All that a preset may know of a table, beside its own validation loss."""
+@dataclass(frozen=True, eq=False)
+class Preset:
+    """It knows a table's size and its own validation loss, and nothing else about it."""
 
+    parameters: Mapping[str, Any]
     rows: int
     bins: int  # Over all features.
 
+    @property
+    def name(self) -> str:
+        return str(self.parameters["preset"])
 
-def single(parameters: Mapping[str, Any], shape: Shape) -> Settings:
-    """For a fit of one run, as when the number of stages is given."""
-    return _settle(parameters, shape, {"learning_rate": 0.1, "max_depth": 6})
+    @property
+    def crossed_features(self) -> int:
+        """How many features to cross. With none, the first run is the only one."""
+        is_too_slow = self.name == "balanced" and self.rows >= HUGE_ROWS
+        return 0 if is_too_slow else EFFORTS[self.name].crossed_features
 
+    def single(self) -> Settings:
+        """For a fit of one run, as when the number of stages is given."""
+        return self._settle({"learning_rate": 0.1, "threshold_step": 1})
 
-def crossed_features(parameters: Mapping[str, Any]) -> int:
-    return _CROSSED_FEATURES[parameters["preset"]]
+    def lead(self) -> Settings:
+        """The first of the runs to blend."""
+        return self._settle(self._lead())
 
+    def _lead(self) -> Changes:
+        if self.rows < SMALL_ROWS:
+            return {}
+        if self.name == "fast":
+            return {"l2_regularization": 1.5, "refit_stages": 1.3}
+        depth, step = (7, 2) if self.rows < LARGE_ROWS else (8, 1)
+        return {"max_depth": depth, "l2_regularization": 0.7, "threshold_step": step}
 
-def lead(parameters: Mapping[str, Any], shape: Shape) -> Settings:
-    """The first of the runs to blend."""
-    if parameters["preset"] == "fast":
-        return _settle(
-            parameters, shape, {"max_depth": 6, "l2_regularization": 2.0, "refit_stages": 1.3}
+    def members(self, explained: float, stages: int) -> list[Settings]:
+        """All the runs to blend, given the share of the loss that the first explained, and when.
+
+        Each kind of tree fails on other tables, so their blend seldom does.
+        """
+        lead, is_best = self.lead(), self.name == "best"
+        is_clear = explained >= CLEAR_SHARE or stages * lead.learning_rate >= CLEAR_DISTANCE
+        if not is_clear or self.rows < SMALL_ROWS:
+            roster = [self._lead(), _CROSSED | {"max_depth": 4}]
+            roster += [{"max_depth": 3}] * (is_best or self.rows < MEDIUM_ROWS)
+            return list(map(self._settle, roster + [_LEAFY, _CROSSED | {"max_depth": 2}] * is_best))
+        deep = self._lead() | {"refit_stages": 1.4 if self.rows < LARGE_ROWS else 1.1}
+        if stages > 0.85 * lead.n_estimators:
+            deep["learning_rate"] = round(lead.learning_rate * HASTE, 3)
+        crossed = deep | _CROSSED
+        extras = [
+            crossed | _LEAFY | {"max_leaf_nodes": 96, "min_samples_leaf": 3},
+            crossed | {"max_depth": 4},
+        ]
+        return list(
+            map(
+                self._settle,
+                [deep, crossed | {"max_depth": deep["max_depth"] - 1}, *extras * is_best],
+            )
         )
-    if shape.rows < CLEAR_ROWS:
-        return _settle(parameters, shape, {"max_depth": 6})
-    return _settle(
-        parameters, shape, {"max_depth": 7 + (shape.rows >= LARGE_ROWS), "l2_regularization": 1.0}
-    )
 
-
-def members(
-    parameters: Mapping[str, Any], shape: Shape, explained: float, distance: float
-) -> list[Settings]:
-    """All the runs to blend. Each kind of tree fails on other tables, so the blend seldom does.
-
-    The first run explained this share of the validation loss, and its stages times its rate
-    came to `distance`.
-    """
-    first, is_best = lead(parameters, shape), parameters["preset"] == "best"
-    if shape.rows >= CLEAR_ROWS and (explained >= CLEAR_SHARE or distance >= CLEAR_DISTANCE):
-        first = replace(first, refit_stages=1.4 if shape.rows < LARGE_ROWS else 1.1)
-        deep = {
-            name: getattr(first, name)
-            for name in ("max_depth", "l2_regularization", "refit_stages")
+    def _common(self) -> Changes:
+        effort, rows = EFFORTS[self.name], self.rows
+        return {
+            "n_estimators": effort.most_stages,
+            "learning_rate": round(min(effort.rate * max(1, rows / 30_000) ** 0.25, 0.35), 3),
+            "max_depth": 6,
+            "l2_regularization": 3.0 if rows >= TINY_ROWS else 0.5,
+            "subsample": 1.0 if rows < TINY_ROWS else 0.8 if rows < LARGE_ROWS else 0.6,
+            "max_features": 0.6,
+            "n_iter_no_change": effort.patience,
+            "validation_fraction": round(min(0.2, max(0.05, 20_000 / rows)), 3),
+            "threshold_step": 4 if TINY_ROWS <= rows < LARGE_ROWS else 1,
+            "symmetric": True,
+            "vector_leaves": True,
+            "category_statistics": True,
         }
-        leafy = deep | _CROSSED | _LEAFY | {"max_leaf_nodes": 96, "min_samples_leaf": 3}
-        others = [deep | _CROSSED, *[leafy, deep | _CROSSED | {"max_depth": 4}] * is_best]
-    else:
-        others = [_CROSSED | {"max_depth": 4}, *[_LEAFY, _CROSSED | {"max_depth": 2}] * is_best]
-    return [first, *(_settle(parameters, shape, changes) for changes in others)]
 
+    def _explicit(self) -> Changes:
+        names = [field.name for field in fields(Settings) if field.name in self.parameters]
+        explicit = {
+            name: self.parameters[name] for name in names if not is_auto(self.parameters[name])
+        }
+        if isinstance(explicit.get("min_samples_leaf"), float):
+            explicit["min_samples_leaf"] = math.ceil(explicit["min_samples_leaf"] * self.rows)
+        return explicit
 
-def _common(preset: str, rows: int) -> Changes:
-    rate = _RATE_FACTORS[preset] * 0.09 * max(1, rows / 30_000) ** 0.2
-    return {
-        "n_estimators": round(600 / _RATE_FACTORS[preset]),
-        "learning_rate": round(min(rate, 0.4), 3),
-        "l2_regularization": 3.0 if rows >= TINY_ROWS else 0.5,
-        "subsample": 1.0 if rows < TINY_ROWS else 0.8 if rows < LARGE_ROWS else 0.6,
-        "max_features": 0.6,
-        "n_iter_no_change": round(30 / math.sqrt(_RATE_FACTORS[preset])),
-        "validation_fraction": round(min(0.2, max(0.05, 20_000 / rows)), 3),
-        "threshold_step": 4 if rows >= TINY_ROWS else 1,
-        "symmetric": True,
-        "vector_leaves": True,
-        "category_statistics": True,
-    }
-
-
-def _settle(parameters: Mapping[str, Any], shape: Shape, changes: Changes) -> Settings:
-    """An explicit parameter always wins."""
-    names = [field.name for field in fields(Settings) if field.name in parameters]
-    explicit = {name: parameters[name] for name in names if not is_auto(parameters[name])}
-    if isinstance(explicit.get("min_samples_leaf"), float):
-        explicit["min_samples_leaf"] = math.ceil(explicit["min_samples_leaf"] * shape.rows)
-    if parameters["preset"] == "plain":
-        return replace(PLAIN, **explicit)
-    chosen = _common(parameters["preset"], shape.rows) | changes
-    # One limit on a tree's size must not be undercut by the preset's choice of the other.
-    if explicit.get("max_depth") or explicit.get("max_leaf_nodes"):
-        chosen |= {"max_depth": None, "max_leaf_nodes": None}
-    elif shape.bins > MOST_SYMMETRIC_BINS or explicit.get("max_depth", 1) is None:
-        chosen |= _LEAFY
-    settings = replace(PLAIN, **(chosen | explicit))
-    is_small = (
-        settings.max_depth or math.inf
-    ) <= MOST_SYMMETRIC_DEPTH and shape.bins <= MOST_SYMMETRIC_BINS
-    return replace(
-        settings, symmetric=settings.symmetric and is_small and not settings.max_leaf_nodes
-    )
+    def _settle(self, changes: Changes) -> Settings:
+        """An explicit parameter always wins."""
+        explicit = self._explicit()
+        if self.name == "plain":
+            return replace(PLAIN, **explicit)
+        chosen, is_wide = self._common() | changes, self.bins > MOST_SYMMETRIC_BINS
+        # One limit on a tree's size must not be undercut by the preset's choice of the other.
+        if explicit.get("max_depth") or explicit.get("max_leaf_nodes"):
+            chosen |= {"max_depth": None, "max_leaf_nodes": None}
+        elif is_wide or "max_depth" in explicit:
+            chosen |= _LEAFY
+        if is_wide:
+            chosen["threshold_step"] = 8
+        settings = replace(PLAIN, **(chosen | explicit))
+        is_shallow = (settings.max_depth or math.inf) <= MOST_SYMMETRIC_DEPTH
+        can_be_symmetric = is_shallow and not is_wide and not settings.max_leaf_nodes
+        return replace(settings, symmetric=settings.symmetric and can_be_symmetric)

@@ -1,0 +1,120 @@
+"""What all of a fit's runs start from: bins, groups, the validation split, and derived features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from stagewise.backends.protocol import Examples
+from stagewise.kernels.maths import derive_key
+from stagewise.model.forest import Forest
+from stagewise.model.model import Model
+from stagewise.params import Settings, is_auto
+from stagewise.runtime.spans import Floats, Integers
+from stagewise.tables.binning import Binning, find_bins
+from stagewise.tables.derived import Cross
+from stagewise.tables.features import Features
+from stagewise.tables.schema import Schema
+from stagewise.training.duplicates import find_copies
+from stagewise.training.presets import PLAIN, Preset
+from stagewise.training.session import Session
+from stagewise.training.split import choose_validation, number_groups
+from stagewise.training.statistics import learn_statistics
+from stagewise.training.view import View
+
+LEAST_VALIDATION_ROWS = 4
+# The purposes of the fit's random draws. Runs take the numbers from 1 up.
+BINS, SPLIT, FOLDS = -2, -3, -4
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    schema: Schema
+    training: Examples
+    validation: Examples | None
+    times: Floats | None
+    previous: Model | None  # To be continued.
+
+
+def bin_limit(parameters: Mapping[str, Any]) -> int:
+    return PLAIN.max_bins if is_auto(parameters["max_bins"]) else int(parameters["max_bins"])
+
+
+class Preparation:
+    def __init__(self, problem: Problem, parameters: Mapping[str, Any], session: Session) -> None:
+        self.problem, self.session, self.shards = problem, session, session.shards
+        self.earlier_stages = problem.previous.stage_count if problem.previous else 0
+        self.max_bins = bin_limit(parameters)
+        self.binning = self._bin(problem.training.features, problem.schema.category_counts)
+        rows = int(self.shards.position(len(problem.training.targets))[1])
+        self.preset = Preset(parameters, rows, int(self.binning.bin_counts.sum()))
+        self.single = self.suited(self.preset.single())
+        self.training = self._grouped(problem.training)
+
+    def suited(self, settings: Settings) -> Settings:
+        """New trees must serve as many outputs as those of the model that they continue."""
+        previous = self.problem.previous
+        return (
+            replace(settings, vector_leaves=previous.trees_per_stage == 1) if previous else settings
+        )
+
+    def _key(self, purpose: int) -> int:
+        return derive_key(self.session.seed, purpose)
+
+    def _bin(self, features: Features, category_counts: Integers) -> Binning:
+        team = self.session.team
+        return find_bins(
+            features, category_counts, self.max_bins, self._key(BINS), team, self.shards
+        )
+
+    def _grouped(self, examples: Examples) -> Examples:
+        groups, is_classes = examples.groups, self.session.loss.is_for_classes
+        if groups is None and self.single.category_statistics:
+            groups = find_copies(examples, self.binning.bin_counts, is_classes, self.shards)
+        return (
+            examples
+            if groups is None
+            else replace(examples, groups=number_groups(groups, self.shards))
+        )
+
+    def split(self) -> tuple[Examples, Examples] | None:
+        """Rows to train on and rows to validate on, unless there are too few."""
+        rows, fraction = self.training, self.single.validation_fraction or 0.0
+        classes = (rows.targets if self.session.loss.is_for_classes else 0 * rows.targets).astype(
+            np.int64
+        )
+        held = choose_validation(
+            classes, rows.groups, self.problem.times, fraction, self._key(SPLIT), self.shards
+        )
+        if self.shards.position(np.count_nonzero(held))[1] < LEAST_VALIDATION_ROWS:
+            return None
+        return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
+
+    def view(
+        self, training: Examples, validation: Examples | None, crosses: Sequence[Cross] = ()
+    ) -> View:
+        """With statistics from `training` alone, so that validation rows stay unseen."""
+        statistics, previous, counts = (
+            [],
+            self.problem.previous,
+            self.problem.schema.category_counts,
+        )
+        if self.single.category_statistics:
+            statistics = learn_statistics(
+                training, counts, self.session.loss, self._key(FOLDS), self.shards
+            )
+        others = previous.derivations if previous else crosses
+        return View.of(training, validation, self.binning).extended(statistics, others, self._bin)
+
+    def crossed(self, view: View, forest: Forest) -> View:
+        """With crosses of the features that a forest has gained most from."""
+        gains = np.bincount(forest.features, forest.gains, len(view.roles))
+        return view.extended([], view.crosses(gains, self.preset.crossed_features), self._bin)
+
+    def start(self, view: View) -> Model:
+        if self.problem.previous:
+            return self.problem.previous
+        loss, rows = self.session.loss, view.training
+        baseline = loss.best_constant(rows.targets, rows.weights, self.shards)
+        return Model(self.problem.schema, (), loss, baseline, Forest.empty())
