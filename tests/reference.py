@@ -116,5 +116,6 @@ def walk(model, features):
                 right = np.where(np.isnan(values), forest.missing_right[split] == 1, above)
             leaves[(leaves == forest.divided_leaves[split]) & right] = number + 1
             split += 1
-        scores[tree % len(scores)] += forest.values[split - count + tree + leaves]
+        first = tree * len(forest.values) % len(scores)
+        scores[first:][: len(forest.values)] += forest.values[:, split - count + tree + leaves]
     return scores

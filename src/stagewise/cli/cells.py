@@ -10,6 +10,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -61,19 +62,27 @@ def text_rows(content: bytes, encoding: str | None, wanted: Sequence[str]) -> tu
         ) from None
     csv.field_size_limit(LONGEST_CELL)
 
-    def read(separator: str) -> Rows:
+    def read(separator: str, strict: bool) -> Rows:
         lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
-        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
-    def merit(separator: str) -> tuple[int, int]:
-        try:
-            top = list(islice(read(separator), ROWS_ABOVE_HEADER))
-        except csv.Error:
-            return 0, 0
-        return _find_header(top, wanted)[1:] if top else (0, 0)
+    separator = max(SEPARATORS, key=lambda each: _find_header(_top(read(each, False)), wanted)[1:])
+    return read(separator, True), separator
 
-    separator = max(SEPARATORS, key=merit)
-    return read(separator), separator
+
+def _top(rows: Rows) -> list[list[str]]:
+    with _reading_csv():
+        return list(islice(rows, ROWS_ABOVE_HEADER)) or [[]]
+
+
+@contextmanager
+def _reading_csv() -> Iterator[None]:
+    try:
+        yield
+    except csv.Error as error:
+        raise ValueError(
+            f"a quote is never closed, or is followed by more text ({error})"
+        ) from None
 
 
 def workbook_rows(content: bytes, sheet: str | None) -> Rows:
@@ -105,33 +114,23 @@ def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int,
     keys = set(map(name_key, wanted))
     filled = [sum(bool(cell.strip()) for cell in row) for row in top]
     usual = Counter(filter(None, filled[len(filled) // 2 :])).most_common(1) or [(1, 0)]
-    merits = [
-        (
-            count >= usual[0][0] - 1 and count > min(usual[0][0] - 1, 1),
-            len(keys & set(map(name_key, row))),
-        )
-        for row, count in zip(top, filled, strict=True)
-    ]
-    place = max(
-        range(len(top)),
-        key=lambda place: (merits[place][1] * (1 + merits[place][0]), merits[place][0]),
-    )
-    return place, merits[place][1] if filled[place] > 1 or len(keys) == 1 else 0, filled[place]
+    matches = [len(keys & set(map(name_key, row))) for row in top]
+    is_full = [count >= max(usual[0][0] - 1, min(usual[0][0], 2)) for count in filled]
+    place = max(range(len(top)), key=lambda at: (matches[at] * (1 + is_full[at]), is_full[at]))
+    return place, matches[place], filled[place]
 
 
 def find_table(rows: Rows, separator: str, wanted: Sequence[str]) -> Cells:
-    try:
-        top = list(islice(rows, ROWS_ABOVE_HEADER))
-        if not any(cell.strip() for row in top for cell in row):
-            raise ValueError("it is empty")
-        place = _find_header(top, wanted)[0]
-        names = [unicodedata.normalize("NFC", name).strip("\ufeff").strip() for name in top[place]]
-        _require_names(names, wanted)
+    top = _top(rows)
+    if not any(cell.strip() for row in top for cell in row):
+        raise ValueError("it is empty")
+    place = _find_header(top, wanted)[0]
+    names = [unicodedata.normalize("NFC", name).strip() for name in top[place]]
+    finder = Names(names)
+    for name in wanted:
+        finder.find(name)
+    with _reading_csv():
         frame = pl.concat(_batches(chain(top[place + 1 :], rows), len(names), place + 2))
-    except csv.Error as error:
-        raise ValueError(
-            f"it cannot be read as CSV, perhaps for a quote that is never closed: {error}"
-        ) from None
     frame = frame.with_row_index("row", place + 2)
     is_blank = pl.all_horizontal(pl.exclude("row").str.strip_chars() == "")
     frame = _without_totals(frame.filter(~is_blank))
@@ -142,25 +141,27 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str]) -> Cells:
     )
 
 
-def _require_names(names: list[str], wanted: Sequence[str]) -> None:
-    for name in wanted:
-        find_column(names, name)
+class Names:
+    """Finds a column by its exact name, or else by the only one in another case or spacing."""
 
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.exact: dict[str, list[int]] = {}
+        self.loose: dict[str, list[int]] = {}
+        for place, name in enumerate(names):
+            self.exact.setdefault(name, []).append(place)
+            self.loose.setdefault(name_key(name), []).append(place)
 
-def find_column(names: Sequence[str], wanted: str) -> int:
-    """An exact match, or else the only one in another case or spacing."""
-    matches = [place for place, name in enumerate(names) if name == wanted]
-    matches = matches or [
-        place for place, name in enumerate(names) if name_key(name) == name_key(wanted)
-    ]
-    if not matches:
-        shown = ", ".join(repr(name[:40]) for name in names[:30]) + (
-            ", ..." if len(names) > 30 else ""
-        )
-        raise ValueError(f"it has no column {wanted!r}; its columns are {shown}")
-    if len(matches) > 1:
-        raise ValueError(f"it has {len(matches)} columns named {wanted!r}")
-    return matches[0]
+    def find(self, wanted: str) -> int:
+        matches = self.exact.get(wanted) or self.loose.get(name_key(wanted))
+        if not matches:
+            shown = ", ".join(repr(name[:40]) for name in self.names[:30]) + ", ..." * (
+                len(self.names) > 30
+            )
+            raise ValueError(f"it has no column {wanted!r}; its columns are {shown}")
+        if len(matches) > 1:
+            raise ValueError(f"it has {len(matches)} columns named {wanted!r}")
+        return matches[0]
 
 
 def _batches(rows: Iterable[list[str]], width: int, first_row: int) -> Iterator[pl.DataFrame]:

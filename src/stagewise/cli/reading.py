@@ -4,12 +4,13 @@ import argparse
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from stagewise.cli.cells import find_column, find_table, text_rows, workbook_rows
+from stagewise.cli.cells import Names, find_table, text_rows, workbook_rows
 from stagewise.cli.interpret import Interpreter
 from stagewise.tables.schema import Meaning
 
@@ -36,7 +37,11 @@ class DataFile:
         self.names, self.rows = cells.names, cells.rows
 
     def find(self, name: str) -> int:
-        return find_column(self.names, name)
+        return self._finder.find(name)
+
+    @cached_property
+    def _finder(self) -> Names:
+        return Names(self.names)
 
     def named_places(self) -> list[int]:
         """A column without a name is a row index, or comes from a separator that ends each row."""

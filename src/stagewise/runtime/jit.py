@@ -166,7 +166,7 @@ def _open_cache(function: python_types.FunctionType) -> _Cache:
 @cache
 def _announce_compiling() -> None:
     if sys.stderr:
-        print("stagewise: compiling for this machine, once (about 10 s)", file=sys.stderr)
+        print("stagewise: compiling for this machine, once (up to 15 s)", file=sys.stderr)
 
 
 @primitive(lambda value: types.int64(value))

@@ -1,6 +1,7 @@
 """The CPU back end."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,7 @@ from stagewise.kernels.growth import Growth, Tree
 from stagewise.kernels.partition import EVERY_ROW
 from stagewise.kernels.route import LEAF_SCRATCH
 from stagewise.kernels.search import search
+from stagewise.kernels.workspace import Workspace
 from stagewise.losses.catalog import Loss
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.jit import Callback
@@ -69,7 +71,6 @@ class CpuBackend:
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
         make_task = passes.softmax_task if loss.couples_outputs else passes.pointwise_task
         self.gradient_task = make_task(loss.formula)
-        self.reduction = Callback(self._reduce_histograms)
 
     def _hold(self, examples: Examples, binning: Binning) -> passes.Rows:
         count, outputs, threads = len(examples.targets), self.loss.outputs, self.team.size
@@ -131,7 +132,12 @@ class CpuBackend:
             growth, self.layout, self.fixed, rows, self.first_row, self.team
         )
         self.work.gradients = self.training.gradients
-        self.work.reduce = self.reduction.address if self.shards.size > 1 else 0
+        self.reduction = (
+            Callback(partial(_reduce_histograms, self.work, self.shards))
+            if self.shards.size > 1
+            else None
+        )
+        self.work.reduce = self.reduction.address if self.reduction else 0
         for held in self.sets:
             held.tree = tree
             # Once a tree is grown, its lists of training rows are free to hold each row's leaf.
@@ -145,10 +151,6 @@ class CpuBackend:
             self.row_count * self.varying_features + slot_bytes(self.layout) * growth.batch_limit
         )
         return Search(search.address, self.work.address, max(1, CELLS_BETWEEN_INTERRUPTS // cells))
-
-    def _reduce_histograms(self) -> None:
-        slots = self.work.slot_of[self.work.jobs["built"][: self.work.job_count]]
-        self.work.pool[slots] = self.shards.sum(self.work.pool[slots])
 
     def start(self, training: FloatMatrix, validation: FloatMatrix | None) -> None:
         for held, scores in zip(self.sets, [training, validation], strict=False):
@@ -205,7 +207,8 @@ class CpuBackend:
             held.output = output
 
     def accept_splits(self) -> None:
-        self.reduction.check()
+        if self.reduction:
+            self.reduction.check()
         self.thinning.restore(self.tree.splits[: self.tree.split_count], self.thinning_start)
 
     def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
@@ -227,6 +230,11 @@ class CpuBackend:
 
     def validation_scores(self) -> FloatMatrix:
         return self.sets[1].scores[:, : self.sets[1].count].copy()
+
+
+def _reduce_histograms(work: Workspace, shards: Collective) -> None:
+    slots = work.slot_of[work.jobs["built"][: work.job_count]]
+    work.pool[slots] = shards.sum(work.pool[slots])
 
 
 def _padded(values: Floats) -> Floats:
