@@ -76,7 +76,38 @@ def grow(X, categorical, gradients, hessians, rules):
     return [each[0] for each in leaves]
 
 
-def boost(X, y, task, rules, weights=None, categorical=()):
+def grow_symmetric(X, _categorical, gradients, hessians, rules):
+    """Each level applies one split to the leaves that gain from it."""
+
+    def divide(rows, left):
+        """The gain and the two sides, or nothing if the rules forbid them."""
+        sides = rows[left[rows]], rows[~left[rows]]
+        if min(map(len, sides)) < max(rules.min_samples_leaf, rules.min_child_weight):
+            return -np.inf, None
+        merits = [
+            step_and_merit(gradients[part], hessians[part], rules)[1] for part in (*sides, rows)
+        ]
+        return merits[0] + merits[1] - merits[2], sides
+
+    leaves = [np.arange(len(X))]
+    for _ in range(rules.max_depth):
+        best = (0, [])
+        for left in (left for column in X.T for left in divisions(column, False)):
+            results = [divide(rows, left) for rows in leaves]
+            total = sum(gain for gain, sides in results if sides)
+            best = (total, results) if total > best[0] * (1 + 1e-9) else best
+        worthwhile = [
+            sides if gain > max(rules.min_split_gain, 1e-13) else None for gain, sides in best[1]
+        ]
+        if not any(worthwhile):
+            break
+        leaves = [
+            part for rows, sides in zip(leaves, worthwhile, strict=True) for part in sides or [rows]
+        ]
+    return leaves
+
+
+def boost(X, y, task, rules, weights=None, categorical=(), grow=grow):
     """The raw scores of the training rows, shaped (rows, outputs)."""
     weights = np.ones(len(y)) if weights is None else weights / weights.mean()
     targets = (y[:, None] == np.unique(y)) if task == "multiclass" else y[:, None]

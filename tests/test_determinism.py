@@ -38,6 +38,7 @@ def test_threads(task, shape):
 def test_two_shards(task, shape):
     X, y = mixed(24_000, task)
     X["rare"] = np.where(np.arange(len(y)) % 5000 == 4999, np.arange(len(y)), 0)
+    X["street"] = (np.arange(len(y)) * 7919 % 301).astype(str)
     X["noise"] = np.random.default_rng(1).normal(size=len(y))
     weights = np.random.default_rng(0).choice([0, 1, 2.7], len(y))
     whole = estimator(task, **SHAPES[shape]).fit(X, y, weights)

@@ -175,3 +175,26 @@ def test_sparse_input_gives_the_dense_model(seed, task, rows, depth, max_bins):
         sparse.predict_raw(scipy.sparse.coo_matrix(X)), dense.predict_raw(X)
     )
     np.testing.assert_array_equal(sparse.apply(scipy.sparse.csr_array(X[:3])), dense.apply(X[:3]))
+
+
+@settings(max_examples=25)
+@given(seeds, rules, st.sampled_from([1, 3, 5]), st.sampled_from([0, 0.2]))
+def test_symmetric_trees_take_the_split_whose_gains_sum_highest(seed, rules, depth, gaps):
+    random = np.random.default_rng(seed)
+    X, y = small_table(random, 90, 10, gaps)
+    rules.max_depth, rules.max_leaf_nodes, rules.l2_regularization = depth, None, 0.0
+    model = StagewiseRegressor(subsample=1.0, max_features=None, **vars(rules)).fit(X, y)
+    assert model.members_[0]["symmetric"]
+    expected = reference.boost(X, y, "regression", rules, grow=reference.grow_symmetric)
+    np.testing.assert_allclose(model.predict(X), expected[:, 0], atol=1e-10)
+
+
+def test_vector_leaves_hold_each_class_s_newton_step():
+    X, y = numbers(500, task="multiclass")
+    model = estimator(
+        "multiclass", n_estimators=1, learning_rate=1, subsample=1.0, l2_regularization=2
+    ).fit(X, y)
+    leaves, shares = model.apply(X)[:, 0, 0], np.bincount(y) / len(y)
+    residuals = np.array([np.bincount(leaves, (y == label) - shares[label]) for label in range(3)])
+    steps = residuals / (np.outer(shares * (1 - shares), np.bincount(leaves)) + 2)
+    np.testing.assert_allclose(model.model_.forest.values, steps, atol=1e-6)

@@ -73,7 +73,12 @@ def _split_next(growth: Growth) -> None:
         )
         if growth.node_count == 2 * growth.max_leaves - 1:
             growth.frontier_size = growth.batch_size = 0
-        elif growth.nodes[node.left].searchable or growth.nodes[node.left + 1].searchable:
+        elif (
+            growth.nodes[node.left].searchable
+            or growth.nodes[node.left + 1].searchable
+            # An empty batch would end the tree, though nodes from higher levels may be waiting.
+            or (growth.symmetric and not growth.batch_size and not growth.frontier_size)
+        ):
             growth.batch[growth.batch_size] = number
             growth.batch_size += 1
 

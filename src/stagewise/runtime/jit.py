@@ -7,6 +7,7 @@ its callers. Neither allocates, and neither holds the GIL.
 
 import ctypes
 import hashlib
+import pickle
 import sys
 import types as python_types
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from stagewise.runtime.lowering import Function, primitive
@@ -137,13 +139,18 @@ def _digest() -> str:
 
 
 class _Cache:
-    """Numba's disk cache, made optional: a folder that cannot be written only costs time."""
+    """Numba's disk cache, made optional: one that cannot be read or written only costs time."""
 
     def __init__(self, disk: Any) -> None:
         self.disk = disk
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = self.disk and self.disk.load_overload(signature, context)
+        # The public method first imports all of Numba's compiler, which doubles the time to start.
+        rtsys.initialize(context)
+        try:
+            found = self.disk and self.disk._load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            found = self.disk = None
         if not found:
             _announce_compiling()
         return found

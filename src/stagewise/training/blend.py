@@ -14,8 +14,10 @@ from stagewise.training.grower import Grown
 SHARES = 12
 # Pulls the weights towards equal ones, as strongly as this many validation rows could.
 PRIOR_ROWS = 15
-# A gain below this share of the loss is believed only as far as it stands out from chance.
-DOUBTFUL_GAIN = 0.05
+# A gain of less than this many rows' loss, within these shares of the whole, is believed only as
+# far as it stands out from chance.
+DOUBTFUL_ROWS = 6
+DOUBTFUL_GAINS = (0.05, 0.15)
 
 
 class Judge:
@@ -42,11 +44,12 @@ class Judge:
     def belief(self, scores: FloatMatrix, start: FloatMatrix) -> float:
         """From 0 to 1: how far to trust that `scores` are better than `start`."""
         explained = self.explained(scores, start)
-        if not 0 < explained < DOUBTFUL_GAIN:
+        if not 0 < explained < np.clip(DOUBTFUL_ROWS / self.rows, *DOUBTFUL_GAINS):
             return float(explained > 0)
         gains = (self.losses(start) - self.losses(scores)) / self.mean(self.losses(start))
         error = np.sqrt(self.mean((gains - explained) ** 2) / self.rows)
-        return float(np.clip(explained / max(error, 1e-12) - 1, 0, 1))
+        # Choosing members, weights and stages on these rows is itself worth 1.5 standard errors.
+        return float(np.clip(explained / max(error, 1e-12) / 1.5 - 1, 0, 1))
 
     def weigh(self, members: Sequence[FloatMatrix]) -> Floats:
         """Move a share at a time from one member to another, while that lowers the loss."""
