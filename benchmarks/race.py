@@ -20,7 +20,6 @@ import numpy as np
 import pandas as pd
 import peers
 import workloads
-from sklearn.metrics import log_loss
 
 CONTENDER_RATIO = 1.25
 STATUS = Path("/proc/self/status")
@@ -54,12 +53,7 @@ def measure(library, workload, path, threads):
         began = time.perf_counter()
         predictions = getattr(model, method)(new)
         seconds.append(time.perf_counter() - began)
-    loss = (
-        np.mean((predictions - truth) ** 2)
-        if method == "predict"
-        else log_loss(truth, predictions, labels=np.unique(y))
-    )
-    return result | {"predict": np.median(seconds), "loss": loss}
+    return result | {"predict": np.median(seconds), "loss": workloads.loss(predictions, truth)}
 
 
 def race(workload, libraries, repeats, threads):

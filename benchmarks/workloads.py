@@ -58,19 +58,26 @@ def real_tables(folder: Path | None) -> dict[str, Workload]:
 def make(workload: Workload):
     """X, y, and new X and y to predict."""
     if workload.path:
-        return _split_real(workload)
+        return split_real(workload)
     rows = workload.rows + min(workload.rows, TEST_ROWS)
     X, y = _sparse(workload, rows) if workload.form == "sparse" else _dense(workload, rows)
     return X[: workload.rows], y[: workload.rows], X[workload.rows :], y[workload.rows :]
 
 
-def _split_real(workload):
+def split_real(workload, seed=0):
     is_csv = workload.path.suffix == ".csv"
-    X = (pd.read_csv if is_csv else pd.read_parquet)(workload.path).sample(frac=1, random_state=0)
+    X = (pd.read_csv if is_csv else pd.read_parquet)(workload.path)
     y = X.pop("species" if is_csv else "target").to_numpy()
     y = y.astype(float) if workload.task == "regression" else np.unique(y, return_inverse=True)[1]
-    cut = len(y) * 3 // 4
-    return X[:cut], y[:cut], X[cut:], y[cut:]
+    train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [len(y) * 3 // 4])
+    return X.iloc[train], y[train], X.iloc[test], y[test]
+
+
+def loss(predictions, truth):
+    """The mean squared error of numbers, or the log loss of probabilities."""
+    if predictions.ndim == 1:
+        return np.mean((predictions - truth) ** 2)
+    return -np.mean(np.log(predictions[np.arange(len(truth)), truth].clip(1e-15)))
 
 
 def _signal(X, seed):

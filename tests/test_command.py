@@ -74,6 +74,7 @@ SAME = {
     "a title": "Sales, by shop\nprice\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,,,,,\n  \n", 3),
     "totals": CLEAN + ",,Total,,,,1,,2\n",
+    "a stray leading zero": CLEAN.replace(",3,", ",03,", 1),
     "a separator at the end": CLEAN.replace("\n", ",\n"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
     "capitals": CLEAN.replace(

@@ -101,7 +101,7 @@ RULES = {
     ),
     "n_iter_no_change": _whole(1) | _one_of(None, AUTO),
     "validation_fraction": _number("a fraction between 0 and 1", lambda value: 0 < value < 1)
-    | _AUTO,
+    | _one_of(None, AUTO),
     "random_state": _whole(0, 2**63 - 1)
     | Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
     | _NONE,

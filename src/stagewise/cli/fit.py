@@ -14,7 +14,7 @@ from stagewise.estimators.checkpoint import Checkpoint
 from stagewise.estimators.classifier import StagewiseClassifier
 from stagewise.estimators.regressor import StagewiseRegressor
 from stagewise.params import check_parameters
-from stagewise.tables.schema import NUMBER, Meaning
+from stagewise.tables.meaning import NUMBER, Meaning
 
 # Whole numbers are taken for classes if there are at most this many, with this many rows each.
 MOST_GUESSED_CLASSES = 10
@@ -63,17 +63,12 @@ def _read_target(data: DataFile, options: argparse.Namespace) -> tuple[pl.Series
     )
     if task == "regression":
         return data.require_values(place, data.read_as(place, NUMBER)), False
-    if data.text:
-        data.text.label_advice = ", or --task classification if the column holds labels"
     try:
-        y = data.guess(place)
+        y = data.guess(place, "--task classification")
     except ValueError:
         if not task:
             raise
         y = data.labels(place)
-    finally:
-        if data.text:
-            del data.text.label_advice
     y = data.require_values(place, data.labels(place) if task and y.dtype.is_temporal() else y)
     if not y.dtype.is_numeric():
         return y, True

@@ -10,7 +10,7 @@ import polars as pl
 from stagewise.cli import dates, numbers
 from stagewise.cli.cells import Cells
 from stagewise.tables.categories import MISSING_WORDS
-from stagewise.tables.schema import Meaning
+from stagewise.tables.meaning import Meaning
 
 # Among labels, words such as "none" and "?" say something, and only these mean no value.
 MISSING_LABELS = ["", "na", "n/a", "#n/a", "#na", "nan", "null", "<na>"]
@@ -23,13 +23,14 @@ SAMPLE_ROWS = 2000
 class Convention:
     """Two ways to read the same text, and the option that picks one."""
 
+    what: str
     option: str
     choices: tuple[str, str]
     parse: Callable[[pl.Series, str], pl.Series]
 
 
-DECIMAL = Convention("decimal", ("point", "comma"), numbers.parse)
-DATES = Convention("dates", ("day-first", "month-first"), dates.parse)
+DECIMAL = Convention("a number", "decimal", ("point", "comma"), numbers.parse)
+DATES = Convention("a date", "dates", ("day-first", "month-first"), dates.parse)
 
 
 class Interpreter:
@@ -40,40 +41,30 @@ class Interpreter:
         self.missing = [word.strip().lower() for word in missing] + SPREADSHEET_ERRORS
         self.text, self.evidence = cache(self._text), cache(self._evidence)
 
-    def guess(self, place: int) -> pl.Series:
-        """The column as numbers, truth values, times or labels, whichever it plainly holds."""
-        raw = self.cells.columns[place]
-        if (
-            not raw.str.contains(r"^\s*0\d+\s*$").any()
-            and (plain := self._plain_numbers(place)) is not None
-        ):
+    def guess(self, place: int, as_labels: str) -> pl.Series:
+        """The column as numbers, truth values, times or labels, whichever it plainly holds.
+
+        `as_labels` is the option that makes it labels, for a message about a doubt.
+        """
+        plain, remedy = self._plain_numbers(place), f", or {as_labels} if the column holds labels"
+        if plain is not None and not _are_codes(self.cells.columns[place]):
             return plain
         text = self.text(place)
         sample = _sample(text)
-        if (
-            sample.str.to_lowercase().is_in(["true", "false"]).all()
-            and text.drop_nulls().str.to_lowercase().is_in(["true", "false"]).all()
-        ):
+        if _are_truths(sample) and _are_truths(text):
             return text.str.to_lowercase() == "true"
         if _mostly(sample.str.contains(dates.MOMENT)):
-            return self._read(place, DATES, "a date")
+            return self._read(place, DATES, remedy)
         if (
             sample.str.contains(dates.TIME_OF_DAY).all()
             and (clock := dates.parse_clock(text)).count() == text.count()
         ):
             return clock
-        if self._is_numeric(text, sample):
-            return self._read(place, DECIMAL, "a number")
-        if (
-            _mostly(sample.str.contains(WITH_UNIT))
-            and sample.str.extract(r"([\d.,]+)").n_unique() > 20
-            and sample.str.extract(r"(\D+\d?)$").n_unique() <= 3
-        ):
-            self._refuse(
-                place,
-                text.str.contains(WITH_UNIT),
-                "a number with a unit. Remove the units, or pass --categorical-features",
-            )
+        if _mostly(_is_number(sample)) and _is_numeric(text):
+            return self._read(place, DECIMAL, remedy)
+        if _have_units(sample):
+            problem = f"a number with a unit. Remove the units, or pass {as_labels}"
+            self._refuse(place, text.str.contains(WITH_UNIT), problem)
         return self.labels(place)
 
     def read_as(self, place: int, meaning: Meaning) -> pl.Series:
@@ -81,14 +72,14 @@ class Interpreter:
         if meaning.kind == "number":
             return self.numbers(place)
         if meaning.kind == "datetime":
-            return self._read(place, DATES, "a date")
+            return self._read(place, DATES)
         if meaning.kind == "time":
             return self._whole(place, dates.parse_clock(self.text(place)), "a time of day")
         return self.labels(place, [label for label in meaning.codes if isinstance(label, str)])
 
     def numbers(self, place: int) -> pl.Series:
         plain = self._plain_numbers(place)
-        return self._read(place, DECIMAL, "a number") if plain is None else plain
+        return self._read(place, DECIMAL) if plain is None else plain
 
     def labels(self, place: int, known: Sequence[str] = ()) -> pl.Series:
         """Tidied labels. One that a model knows is taken as the model spells it, even "NA"."""
@@ -118,32 +109,20 @@ class Interpreter:
             return None
         return values
 
-    def _is_numeric(self, text: pl.Series, sample: pl.Series) -> bool:
-        """Whether what is no number here is a slip, and not a label among labels made of digits."""
-        if not _mostly(_is_number(sample)):
-            return False
-        is_number = _is_number(text)
-        found, strays = text.filter(is_number), text.filter(~is_number)
-        if found.str.contains(r"^0\d+$").any() and not found.str.contains(r"[.,]").any():
-            return False
-        few_strays = len(strays) <= max(2, len(found) // 20) or (
-            strays.n_unique() <= 5 and found.n_unique() > 10
-        )
-        return strays.is_empty() or (
-            len(found) >= 3 and (few_strays or _mostly(found.str.contains(r"[.,]")))
-        )
-
-    def _read(self, place: int, convention: Convention, what: str) -> pl.Series:
-        text, choice = self.text(place), self.given[convention]
+    def _read(self, place: int, convention: Convention, remedy: str = "") -> pl.Series:
+        text, choice, what = self.text(place), self.given[convention], convention.what
         if convention is DECIMAL:
             text = text.str.replace(r"(?i)^true$", "1").str.replace(r"(?i)^false$", "0")
         if choice:
             return self._whole(
-                place, convention.parse(text, choice), f"{what} with --{convention.option} {choice}"
+                place,
+                convention.parse(text, choice),
+                f"{what} with --{convention.option} {choice}",
+                remedy,
             )
         first, second = (convention.parse(text, choice) for choice in convention.choices)
         if first.count() != second.count() or first.count() < text.count() or first.equals(second):
-            return self._whole(place, max(first, second, key=pl.Series.count), what)
+            return self._whole(place, max(first, second, key=pl.Series.count), what, remedy)
         if choice := self.evidence(convention):
             return first if choice == convention.choices[0] else second
         if (
@@ -170,14 +149,12 @@ class Interpreter:
             shown |= set(fitting) if len(fitting) == 1 else set()
         return shown.pop() if len(shown) == 1 else None
 
-    def _whole(self, place: int, values: pl.Series, what: str) -> pl.Series:
+    def _whole(self, place: int, values: pl.Series, what: str, remedy: str = "") -> pl.Series:
         failed = values.is_null() & self.text(place).is_not_null()
         if failed.any():
             advice = "Correct it, or pass --missing if it stands for no value"
-            self._refuse(place, failed, f"which is not {what}. {advice}{self.label_advice}")
+            self._refuse(place, failed, f"which is not {what}. {advice}{remedy}")
         return values
-
-    label_advice = ", or --categorical-features if the column holds labels"
 
     def _refuse(self, place: int, where: pl.Series, problem: str) -> NoReturn:
         first = int(where.arg_true()[0])
@@ -199,6 +176,40 @@ def _mostly(flags: pl.Series) -> bool:
 
 def _is_number(text: pl.Series) -> pl.Series:
     return numbers.parse(text, "point").is_not_null() | numbers.parse(text, "comma").is_not_null()
+
+
+def _are_truths(text: pl.Series) -> bool:
+    return text.drop_nulls().str.to_lowercase().is_in(["true", "false"]).all()
+
+
+def _are_codes(text: pl.Series) -> bool:
+    """Whether digits are labels such as 007: padded to one width, or too often to be a slip."""
+    padded = text.str.contains(r"^0\d+$").sum()
+    if not padded or text.str.contains("[.,]").any():
+        return False
+    lengths = text.str.len_bytes()
+    return 20 * padded > len(text) or lengths.filter(lengths > 0).n_unique() == 1
+
+
+def _is_numeric(text: pl.Series) -> bool:
+    """Whether what is no number here is a slip, and not a label among labels made of digits."""
+    is_number = _is_number(text)
+    found, strays = text.filter(is_number), text.filter(~is_number)
+    are_rare = len(strays) <= max(2, len(found) // 20)
+    are_few_words = strays.n_unique() <= 5 and found.n_unique() > 10
+    are_slips = len(found) >= 3 and (
+        are_rare or are_few_words or _mostly(found.str.contains("[.,]"))
+    )
+    return (strays.is_empty() or are_slips) and not _are_codes(found)
+
+
+def _have_units(sample: pl.Series) -> bool:
+    amounts, units = sample.str.extract(r"([\d.,]+)"), sample.str.extract(r"(\D+\d?)$")
+    return (
+        _mostly(sample.str.contains(WITH_UNIT))
+        and amounts.n_unique() > 20
+        and units.n_unique() <= 3
+    )
 
 
 def _could_be_thousands(text: pl.Series) -> bool:

@@ -12,7 +12,7 @@ import polars as pl
 
 from stagewise.cli.cells import Names, find_table, text_rows, workbook_rows
 from stagewise.cli.interpret import Interpreter
-from stagewise.tables.schema import Meaning
+from stagewise.tables.meaning import Meaning
 
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -51,8 +51,8 @@ class DataFile:
             if name and not name.startswith("__index_level_")
         ]
 
-    def guess(self, place: int) -> pl.Series:
-        return self.text.guess(place) if self.text else self.frame.to_series(place)
+    def guess(self, place: int, as_labels: str = "--categorical-features") -> pl.Series:
+        return self.text.guess(place, as_labels) if self.text else self.frame.to_series(place)
 
     def labels(self, place: int) -> pl.Series:
         return self.text.labels(place) if self.text else self.frame.to_series(place)
@@ -67,8 +67,6 @@ class DataFile:
             raise ValueError(
                 f"it has {len(places)} columns, but the model takes {len(meanings)}, by position"
             )
-        if self.text:
-            self.text.label_advice = ""
         columns = map(self.read_as, places, meanings)
         return pl.DataFrame(dict(zip(names or map(str, places), columns, strict=True)))
 

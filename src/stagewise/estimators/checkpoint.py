@@ -26,7 +26,6 @@ _NO_EFFECT_ON_TREES = (
     "time_limit",
     "warm_start",
     "device",
-    "scoring",
     "categorical_features",
 )
 
@@ -81,6 +80,7 @@ def fingerprint(problem: Problem, parameters: Mapping[str, Any]) -> str:
     relevant = {
         name: value for name, value in parameters.items() if name not in _NO_EFFECT_ON_TREES
     }
+    relevant["scoring"] = getattr(relevant["scoring"], "__qualname__", str(relevant["scoring"]))
     digest = hashlib.sha256(repr((__version__, relevant, problem.schema.meanings)).encode())
     arrays = [
         problem.times,

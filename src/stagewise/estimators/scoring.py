@@ -2,13 +2,14 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from stagewise.backends.protocol import Examples
 from stagewise.estimators.base import Booster
+from stagewise.estimators.inputs import Checked
 from stagewise.runtime.spans import FloatMatrix
 from stagewise.training.monitor import Scorer
 
@@ -24,6 +25,19 @@ def find_scorer(scoring: str | Callable[..., float]) -> Callable[..., float] | N
             f"sklearn.metrics.get_scorer_names(); got {scoring!r}"
         )
     return get_scorer(scoring)  # type: ignore[no-any-return]
+
+
+def rows_of(X: Any, checked: Checked, rows: Any) -> Any:
+    """Some of the rows that have weight, in the user's own container."""
+    from sklearn.utils import _safe_indexing
+
+    if checked.kept is not None:
+        rows = checked.kept if rows is None else checked.kept[rows]
+    if rows is None:
+        return X
+    if isinstance(X, Mapping):
+        return {name: _safe_indexing(values, rows) for name, values in X.items()}
+    return _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, rows)
 
 
 def bind_scorer(

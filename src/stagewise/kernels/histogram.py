@@ -7,7 +7,7 @@ the next chunk's rows are fetched from memory.
 
 import numpy as np
 
-from stagewise.kernels.codes import BLOCK_ROWS, Record, read_code
+from stagewise.kernels.codes import Record
 from stagewise.kernels.fixed_point import (
     CHUNK_ROWS,
     excess,
@@ -34,7 +34,6 @@ from stagewise.kernels.workspace import (
     BIN_WORDS,
     BLOCK_WORDS,
     LANES,
-    Layout,
     Workspace,
     cell_of,
     tile_of,
@@ -53,25 +52,6 @@ STAGING_WORDS = CODES + BLOCK_WORDS * RUN
 # Below this many rows, emptying a narrow tile costs more than its quicker additions save.
 NARROW_FROM_ROWS = 640
 GROUP = 8
-
-
-@kernel
-def lay_out_task(layout: Layout, row_block: int, _thread: int) -> None:
-    """Copy a block of rows' codes from their columns into their rows."""
-    codes, first = layout.codes, row_block * BLOCK_ROWS
-    for number in range(len(layout.blocks)):
-        block = layout.blocks[number]
-        step = 8 * block.stride
-        for tile_number in range(block.first_tile, block.stop_tile if block.words else 0):
-            tile = layout.tiles[tile_number]
-            out = view(layout.row_words[block.start + first * block.stride + tile.word :], np.uint8)
-            for lane in range(tile.lanes):
-                feature = layout.features[tile_number][lane]
-                run, width = codes.data[codes.starts[feature] :], codes.widths[feature]
-                for byte in range(tile.width):
-                    for row in range(BLOCK_ROWS):
-                        code = read_code(run, width, first + row)
-                        out[row * step + lane * tile.width + byte] = code >> 8 * byte
 
 
 @kernel

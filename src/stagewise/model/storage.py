@@ -12,7 +12,8 @@ from stagewise.model.model import Model
 from stagewise.runtime.spans import Integers
 from stagewise.tables.categories import MOST_CATEGORIES
 from stagewise.tables.derived import Cross, Derivation, Lookup
-from stagewise.tables.schema import NUMBER, Kind, Meaning, Schema
+from stagewise.tables.meaning import NUMBER, Kind, Meaning
+from stagewise.tables.schema import Schema
 from stagewise.tables.times import find_zone
 
 

@@ -19,7 +19,9 @@ def _usable_cores() -> int:
     # sets its limits on the BLAS library that NumPy has loaded.
     variables = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"))
     limits = [int(value) for value in variables if value.isdecimal()]
-    limits += [library.num_threads for library in _thread_pools()]
+    for_blas_alone = {os.environ.get(f"{name}_NUM_THREADS") for name in ("OPENBLAS", "MKL")}
+    sizes = (library.num_threads for library in _thread_pools())
+    limits += [size for size in sizes if str(size) not in for_blas_alone]
     return max(1, min([cpu_count(), *limits]))
 
 

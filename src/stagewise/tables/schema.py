@@ -1,13 +1,12 @@
-"""What each column meant in training, and the way from columns to features."""
+"""A table's columns as they were in training, and finding them in another."""
 
-import datetime
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,39 +14,20 @@ from numpy.typing import NDArray
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Integers
 from stagewise.tables.categories import (
-    MISSING_WORDS,
-    apply_codes,
-    learn_codes,
-    looks_measured,
     parse_numbers,
 )
-from stagewise.tables.columns import Column, Label, Labels, Numbers, as_labels
+from stagewise.tables.columns import Column, Labels, as_labels
 from stagewise.tables.features import Features
+from stagewise.tables.meaning import (
+    NUMBER,
+    Meaning,
+    has_huge_integers,
+    interpret,
+    learn_meaning,
+    parse_times,
+    to_features,
+)
 from stagewise.tables.table import Table
-from stagewise.tables.times import CALENDAR_PARTS, Times, times_from_objects
-
-Kind = Literal["number", "category", "datetime", "duration", "time", "unused"]
-EXACT_INTEGERS = 2**53
-
-
-@dataclass(frozen=True)
-class Meaning:
-    """An unused column had nothing to learn from: no values, or a different label in each row."""
-
-    kind: Kind
-    codes: dict[Label, int] = field(default_factory=dict)
-    origin: int = 0  # Subtracted from times and huge integers before they become floats.
-    zone: str | None = None
-
-    @property
-    def category_counts(self) -> list[int]:
-        """For each of the column's features: how many codes it has, or -1 for a number."""
-        if self.kind == "category":
-            return [max(self.codes.values())]
-        return [-1] * (1 + len(CALENDAR_PARTS) * (self.kind == "datetime"))
-
-
-NUMBER, UNUSED = Meaning("number"), Meaning("unused")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +74,7 @@ class Schema:
         vectors: list[NDArray[Any]] = []
         for number, (place, meaning) in enumerate(zip(places, self.meanings, strict=True)):
             with _naming(self.names, number):
-                vectors += _convert(table.column(place), meaning)
+                vectors += to_features(table.column(place), meaning)
         return Features.from_vectors(vectors, table.row_count)
 
 
@@ -110,7 +90,7 @@ def learn_schema(
                 "categorical_features needs a dense X: a sparse one holds numbers only"
             )
         table = replace(table, matrix=table.matrix.tocsc())
-    if table.matrix is not None and not declared and not _has_huge_integers(table.matrix, shards):
+    if table.matrix is not None and not declared and not has_huge_integers(table.matrix, shards):
         return Schema(names, [NUMBER] * table.column_count), Features.from_matrix(table.matrix)
     meanings: list[Meaning] = []
     vectors: list[NDArray[Any]] = []
@@ -119,10 +99,10 @@ def learn_schema(
             column = (
                 as_labels(table.column(place))
                 if place in declared
-                else _interpret(table.column(place))
+                else interpret(table.column(place))
             )
-            meanings.append(_learn(column, max_bins, shards))
-            vectors += _convert(column, meanings[-1])
+            meanings.append(learn_meaning(column, max_bins, shards))
+            vectors += to_features(column, meanings[-1])
     return Schema(names, meanings), Features.from_vectors(vectors, table.row_count)
 
 
@@ -164,98 +144,6 @@ def _declared(categorical: Sequence[Any], names: list[str] | None, count: int) -
     return places
 
 
-def _has_huge_integers(values: Any, shards: Collective) -> bool:
-    is_wide = isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.itemsize == 8
-    huge = is_wide and max(int(values.max(initial=0)), -int(values.min(initial=0))) > EXACT_INTEGERS
-    return any(shards.gather(huge))
-
-
-def _interpret(column: Column) -> Column:
-    if not isinstance(column, Labels) or not looks_measured(column):
-        return column
-    try:
-        return parse_numbers(column)
-    except ValueError as error:
-        raise ValueError(f"{error}. If these are labels, list it in categorical_features") from None
-
-
-def _learn(column: Column, max_bins: int, shards: Collective) -> Meaning:
-    if isinstance(column, Labels):
-        codes = learn_codes(column, max_bins, shards)
-        return Meaning("category", codes) if codes else UNUSED
-    if isinstance(column, Numbers) and not _has_huge_integers(column.values, shards):
-        is_empty = (
-            column.take(np.arange(min(1, len(column.values)))).missing().all()
-            and column.missing().all()
-        )
-        return UNUSED if all(shards.gather(is_empty)) else NUMBER
-    values = column.values if isinstance(column, Numbers) else column.seconds
-    present = np.concatenate(shards.gather(values[~column.missing()]))
-    if not len(present):
-        return UNUSED
-    # The median, since a stand-in such as -1 or 9999-12-31 may lie far from all real values.
-    origin = int(np.partition(present, len(present) // 2)[len(present) // 2])
-    if isinstance(column, Numbers):
-        return Meaning("number", origin=origin)
-    return Meaning(column.kind, origin=origin, zone=column.zone)
-
-
-def _convert(column: Column, meaning: Meaning) -> list[NDArray[Any]]:
-    if meaning.kind == "unused":
-        return [np.zeros(len(column.missing()), np.uint8)]
-    if meaning.kind == "category":
-        return [apply_codes(as_labels(column), meaning.codes)]
-    if meaning.kind == "number" and not isinstance(column, Times):
-        return [
-            _shifted(
-                parse_numbers(column) if isinstance(column, Labels) else column, meaning.origin
-            )
-        ]
-    if column.missing().all():
-        return [np.full(len(column.missing()), np.nan)] * len(meaning.category_counts)
-    times = _parse_times(column, meaning) if isinstance(column, Labels) else column
-    if not isinstance(times, Times) or times.kind != meaning.kind:
-        now = times.kind if isinstance(times, Times) else "number"
-        raise ValueError(f"it held {meaning.kind} values in training, but now holds {now} values")
-    if (times.zone is None) != (meaning.zone is None):
-        raise ValueError(
-            f"its time zone was {meaning.zone} in training and is {times.zone} now, "
-            "so the times cannot be compared"
-        )
-    calendar = times.calendar(meaning.zone) if meaning.kind == "datetime" else []
-    return [times.since(meaning.origin), *calendar]
-
-
-def _shifted(column: Numbers, origin: int) -> NDArray[Any]:
-    if not origin:
-        return column.values if column.gaps is None else column.floats()
-    if column.values.dtype.kind == "f":
-        return column.floats() - float(origin)
-    # In two halves, each exact, since the difference may not fit in 64 bits.
-    values = column.values if column.values.itemsize == 8 else column.values.astype(np.int64)
-    high, low = (values >> 32).astype(float) - (origin >> 32), (values & 0xFFFFFFFF).astype(float)
-    return Numbers(high * 2.0**32 + (low - (origin & 0xFFFFFFFF)), column.gaps).floats()
-
-
-def _parse_times(column: Labels, meaning: Meaning) -> Times:
-    """Times that are held as categories, or as ISO 8601 text, as in JSON."""
-    blank = [
-        isinstance(label, str) and label.strip().lower() in MISSING_WORDS for label in column.labels
-    ]
-    column = Labels(np.where(column.spread(blank, True), -1, column.codes), column.labels).used()
-    parser = datetime.time if meaning.kind == "time" else datetime.datetime
-    try:
-        values = [
-            parser.fromisoformat(label) if isinstance(label, str) else label
-            for label in column.labels
-        ]
-        return times_from_objects(values).take(column.codes)
-    except (ValueError, AttributeError) as error:
-        raise ValueError(
-            f"it held {meaning.kind} values in training, but now holds text: {error}"
-        ) from None
-
-
 def as_ordered(column: Column, name: str, shards: Collective) -> NDArray[Any]:
     """Numbers in the order of a column of numbers, times, or times as ISO 8601 text."""
     with _naming([name], 0):
@@ -263,6 +151,6 @@ def as_ordered(column: Column, name: str, shards: Collective) -> NDArray[Any]:
             is_text = all(
                 isinstance(label, str) and not label.isdecimal() for label in column.labels
             )
-            column = _parse_times(column, Meaning("datetime")) if is_text else parse_numbers(column)
-        meaning = _learn(column, 0, shards)
-        return _convert(column, meaning)[0].astype(np.float64)
+            column = parse_times(column, Meaning("datetime")) if is_text else parse_numbers(column)
+        meaning = learn_meaning(column, 0, shards)
+        return to_features(column, meaning)[0].astype(np.float64)

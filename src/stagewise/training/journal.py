@@ -17,14 +17,21 @@ _PREFIX = "journal/"
 
 @dataclass(eq=False)
 class Journal:
-    runs: dict[str, list[Grown]] = field(default_factory=dict)
+    runs: dict[int, list[Grown]] = field(default_factory=dict)
     # Called after each stage that was not replayed, with a way to get the model so far.
     on_stage: Callable[[Callable[[], Model]], None] = lambda _model: None
 
-    def replay(self, run: str, binning: Binning) -> list[Grown]:
+    def note(self, run: int, trees: list[Grown]) -> None:
+        """A run has gone otherwise than before, as a time limit can cause, so later ones will."""
+        self.runs = {number: each for number, each in self.runs.items() if number < run} | {
+            run: trees
+        }
+
+    def replay(self, run: int, binning: Binning) -> list[Grown]:
         """A run's trees, checked as a model is, since they may come from a file."""
         trees = self.runs.get(run, [])
         for tree in trees:
+            require(len(tree.splits) == len(tree.gains) == len(tree.counts) - 1, "bad checkpoint")
             features, leaves, starts = (
                 tree.splits[name] for name in ("feature", "leaf", "set_start")
             )
@@ -58,9 +65,5 @@ def journal_from_arrays(arrays: Arrays) -> Journal:
         flat = map(Grown, *(parts(run, name) for name in Grown._fields))
         return [tree._replace(values=tree.values.reshape(-1, len(tree.counts))) for tree in flat]
 
-    return Journal(
-        {
-            run: trees(run)
-            for run in {name.split("/")[1] for name in arrays if name.startswith(_PREFIX)}
-        }
-    )
+    runs = {name.split("/")[1] for name in arrays if name.startswith(_PREFIX)}
+    return Journal({int(run): trees(run) for run in runs})

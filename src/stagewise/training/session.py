@@ -71,7 +71,7 @@ class Session:
         Callbacks and the journal hear only of runs that have a phase. With `replay`, those trees
         are added instead of new ones, to see how they do.
         """
-        name, validation, self.runs = str(self.runs), view.validation, self.runs + 1
+        number, validation, self.runs = self.runs, view.validation, self.runs + 1
         usable = view.usable(settings) & (replay is None)
         backend = CpuBackend(
             view.training,
@@ -87,11 +87,11 @@ class Session:
             self.scores(start, view.training),
             self.scores(start, validation) if validation else None,
         )
-        known = replay or self.journal.replay(name, view.binning)
+        known = replay or self.journal.replay(number, view.binning)
 
         def report(trees: list[Grown], losses: Losses) -> bool:
             if phase and len(trees) > len(known):
-                self.journal.runs[name] = trees
+                self.journal.note(number, trees)
                 self.journal.on_stage(lambda: extend(start, view, trees))
             return self._tell(phase, start, losses) if phase else False
 
@@ -102,6 +102,8 @@ class Session:
         )
         stages = range(start.stage_count, settings.n_estimators)
         trees = boost(backend, grower, self.loss, stages, derive_key(self.seed, self.runs), monitor)
+        if len(trees) < len(known) and not replay:
+            self.journal.note(number, trees)
         scores = monitor.scores if scorer else None
         return Run(
             trees, monitor.best_stages, monitor.losses, scores, monitor.best_validation_scores

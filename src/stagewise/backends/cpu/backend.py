@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.backends.cpu.layout import build_layout
 from stagewise.backends.cpu.thinning import Thinning
 from stagewise.backends.cpu.workspace import batch_limit, build_workspace, slot_bytes
 from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
@@ -56,17 +55,10 @@ class CpuBackend:
         self.may_be_coarse = loss.bounded and self._weights_are_alike(training.weights)
         varying = self._varying(binning, usable)
         self.varying_features = len(varying)
-        self.thinning, self.layouts = Thinning(binning, threshold_step), []
-        for start in range(self.thinning.starts):
-            codes, rows = (
-                self.thinning.merge(self.training.codes, self.training.count, varying, start),
-                self.training.count,
-            )
-            self.layouts.append(
-                build_layout(
-                    codes, rows, self.thinning.bin_counts, binning.categorical, varying, team
-                )
-            )
+        self.thinning = Thinning(binning, threshold_step)
+        self.layouts = self.thinning.lay_out(
+            self.training.codes, self.training.count, varying, team
+        )
         self.layout = self.layouts[0]
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
         make_task = passes.softmax_task if loss.couples_outputs else passes.pointwise_task
@@ -105,11 +97,8 @@ class CpuBackend:
 
     def _varying(self, binning: Binning, usable: NDArray[np.bool_]) -> Integers:
         """The features worth a histogram. There is always one, from which the root's sums come."""
-        codes, rows, gaps = (
-            self.training.codes,
-            self.training.count,
-            np.zeros(len(binning.bin_counts), int),
-        )
+        codes, rows = self.training.codes, self.training.count
+        gaps = np.zeros(len(binning.bin_counts), int)
         for feature in np.flatnonzero(
             (binning.bin_counts == 1) & (codes.widths != SPARSE)
         ).tolist():

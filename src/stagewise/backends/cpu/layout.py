@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.kernels.codes import BLOCK_ROWS, SPARSE, Codes, padded
-from stagewise.kernels.histogram import lay_out_task
+from stagewise.kernels.row_layout import lay_out_task
 from stagewise.kernels.workspace import (
     BIN_WORDS,
     BLOCK,

@@ -6,8 +6,11 @@ that are several times smaller. The rows are laid out once for each start.
 
 import numpy as np
 
+from stagewise.backends.cpu.layout import build_layout
 from stagewise.kernels.codes import SPARSE, Codes, Splits, empty_codes
+from stagewise.kernels.workspace import Layout
 from stagewise.runtime.spans import Integers
+from stagewise.runtime.team import Team
 from stagewise.tables.binning import Binning
 
 
@@ -16,10 +19,18 @@ class Thinning:
         """No feature's bins are merged further than a full feature's are by `step`."""
         counts = self.fine_counts = binning.bin_counts
         self.steps = np.where(binning.categorical, 1, np.clip(-(-counts * step // 256), 1, step))
+        self.categorical = binning.categorical
         self.starts = int(self.steps.max())
         self.bin_counts = (counts + self.steps - 2) // self.steps + 1
 
-    def merge(self, codes: Codes, rows: int, features: Integers, start: int) -> Codes:
+    def lay_out(self, codes: Codes, rows: int, features: Integers, team: Team) -> list[Layout]:
+        merged = (self._merge(codes, rows, features, start) for start in range(self.starts))
+        return [
+            build_layout(each, rows, self.bin_counts, self.categorical, features, team)
+            for each in merged
+        ]
+
+    def _merge(self, codes: Codes, rows: int, features: Integers, start: int) -> Codes:
         """Some features' codes with their bins merged."""
         if self.starts == 1:
             return codes
