@@ -5,6 +5,8 @@ import pytest
 import scipy.sparse
 from support import TASKS, assert_same_model, estimator, fit_in_shards, mixed, numbers
 
+from stagewise.tables import binning
+
 SHAPES = {
     "level-wise": {
         "preset": "plain",
@@ -35,7 +37,8 @@ def test_threads(task, shape):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("task", TASKS)
-def test_two_shards(task, shape):
+def test_two_shards(task, shape, monkeypatch):
+    monkeypatch.setattr(binning, "LARGEST_SAMPLE", 6000)
     X, y = mixed(24_000, task)
     X["rare"] = np.where(np.arange(len(y)) % 5000 == 4999, np.arange(len(y)), 0)
     X["street"] = (np.arange(len(y)) * 7919 % 301).astype(str)

@@ -1,5 +1,7 @@
 """The kernels, through whole fits, against the slow reference. `test_machines` runs these again."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from support import TASKS, as_target, assert_same_model, estimator, numbers
 from stagewise import StagewiseRegressor
 from stagewise.backends import precision
 from stagewise.backends.cpu import workspace
+from stagewise.tables import binning
 from stagewise.tables.table import as_table
 
 seeds = st.integers(0, 2**31)
@@ -59,7 +62,7 @@ def test_regression(seed, rules, rows, columns, gaps, weighted):
 @settings(max_examples=40)
 @given(seeds, rules, st.sampled_from(TASKS[1:]), st.sampled_from([0, 0.2]))
 def test_classification(seed, rules, task, gaps):
-    """Weights break the exact ties between rows of a class, and a least gain ends growth on noise."""
+    """Weights break exact ties between rows of a class, and a least gain ends growth on noise."""
     random = np.random.default_rng(seed)
     X, signal = small_table(random, 120, 4, gaps)
     rules.min_split_gain += 0.01
@@ -168,8 +171,9 @@ def test_sparse_input_gives_the_dense_model(seed, task, rows, depth, max_bins):
         "subsample": 0.9,
         "max_features": 0.8,
     }
-    dense = estimator(task, preset="plain", n_jobs=3, **options).fit(X, y)
-    sparse = estimator(task, **dense.get_params()).fit(scipy.sparse.csr_array(X), y)
+    with mock.patch.object(binning, "LARGEST_SAMPLE", 8000):
+        dense = estimator(task, preset="plain", n_jobs=3, **options).fit(X, y)
+        sparse = estimator(task, **dense.get_params()).fit(scipy.sparse.csr_array(X), y)
     assert_same_model(dense, sparse)
     np.testing.assert_array_equal(
         sparse.predict_raw(scipy.sparse.coo_matrix(X)), dense.predict_raw(X)

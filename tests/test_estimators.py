@@ -118,13 +118,32 @@ def test_importances_are_by_column():
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("preset", "quick"), ("loss", "log_loss"), ("n_estimators", 0), ("n_estimators", 2.5), ("n_estimators", True),
-        ("learning_rate", -1), ("learning_rate", np.nan), ("max_depth", 60), ("max_leaf_nodes", 1), ("max_leaf_nodes", 10**9),
-        ("min_samples_leaf", 0), ("l1_regularization", -1), ("l2_regularization", np.inf), ("subsample", 1.5),
-        ("max_features", "half"), ("max_bins", 65_536), ("categorical_features", ["x"]), ("categorical_features", "x"),
-        ("scoring", "auc"), ("validation_fraction", 1), ("random_state", -1), ("n_jobs", 0), ("device", "tpu"), ("time_limit", 0),
+        ("preset", "quick"),
+        ("loss", "log_loss"),
+        ("n_estimators", 0),
+        ("n_estimators", 2.5),
+        ("n_estimators", True),
+        ("learning_rate", -1),
+        ("learning_rate", np.nan),
+        ("max_depth", 60),
+        ("max_leaf_nodes", 1),
+        ("max_leaf_nodes", 10**9),
+        ("min_samples_leaf", 0),
+        ("l1_regularization", -1),
+        ("l2_regularization", np.inf),
+        ("subsample", 1.5),
+        ("max_features", "half"),
+        ("max_bins", 65_536),
+        ("categorical_features", ["x"]),
+        ("categorical_features", "x"),
+        ("scoring", "auc"),
+        ("validation_fraction", 1),
+        ("random_state", -1),
+        ("n_jobs", 0),
+        ("device", "tpu"),
+        ("time_limit", 0),
     ],
-)  # fmt: skip
+)
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         StagewiseRegressor(**{name: value}).fit(*numbers(20))

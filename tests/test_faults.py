@@ -1,4 +1,4 @@
-"""Kinds of silently wrong answer that users of other boosters report, each with its right answer."""
+"""Silently wrong answers that users of other boosters report, each with its right answer."""
 
 import numpy as np
 import pandas as pd

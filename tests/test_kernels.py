@@ -10,6 +10,7 @@ from stagewise.kernels import maths
 from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.team import Team
+from stagewise.tables import binning as binning_module
 from stagewise.tables.binning import encode, find_bins
 from stagewise.tables.features import Features
 
@@ -80,7 +81,8 @@ def test_every_type_and_layout_is_read_alike(dtype):
         np.testing.assert_array_equal(binned(each, 255)[1], expected)
 
 
-def test_a_value_outside_the_sample_still_gets_its_own_bin():
+def test_a_value_outside_the_sample_still_gets_its_own_bin(monkeypatch):
+    monkeypatch.setattr(binning_module, "LARGEST_SAMPLE", 5000)
     values = np.zeros((300_000, 1))
     values[np.arange(20) * 997, 0] = np.arange(1, 21)
     np.testing.assert_array_equal(binned(values, 255)[0].edges[1:], np.arange(20) + 0.5)

@@ -19,8 +19,8 @@ from stagewise.runtime.cores import thread_count
 FIT = """
         import numpy as np, stagewise
         X = np.random.default_rng(0).normal(size=(20_000, 8))
-        def fit(_=None, **options):
-            model = stagewise.StagewiseRegressor(**{"preset": "plain", "n_jobs": 2, "n_estimators": 5} | options)
+        def fit(_=None):
+            model = stagewise.StagewiseRegressor(preset="plain", n_jobs=2, n_estimators=5)
             return float(model.fit(X, X[:, 0]).predict(X).std())
 """
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
@@ -117,6 +117,6 @@ def test_loading_and_predicting_import_no_training_code(tmp_path):
     code = f"""
         import sys, stagewise
         stagewise.load({str(tmp_path / "model")!r}).predict([[0] * 6])
-        print([name for name in ("sklearn", "pandas", "polars", "stagewise.training") if name in sys.modules])
+        print(list({{"sklearn", "pandas", "polars", "stagewise.training"}} & sys.modules.keys()))
     """
     assert finish(start_python(code))[0] == "[]\n"

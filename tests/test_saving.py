@@ -50,10 +50,16 @@ def test_round_trip(preset, task, tmp_path):
 @pytest.mark.parametrize(
     "labels",
     [
-        np.array([3, 9], np.uint8), np.array([False, True]), np.array(["a", "ب"]), np.array([b"a", b"\xff"]), np.array([2**63, 5], np.uint64),
-        np.array([1, "a"], object), np.array([Decimal("1.5"), "x"]), pd.Categorical([datetime.date(2024, 1, 1), datetime.date(2025, 1, 1)]),
+        np.array([3, 9], np.uint8),
+        np.array([False, True]),
+        np.array(["a", "ب"]),
+        np.array([b"a", b"\xff"]),
+        np.array([2**63, 5], np.uint64),
+        np.array([1, "a"], object),
+        np.array([Decimal("1.5"), "x"]),
+        pd.Categorical([datetime.date(2024, 1, 1), datetime.date(2025, 1, 1)]),
     ],
-)  # fmt: skip
+)
 def test_classes_keep_their_type(labels, tmp_path):
     model = estimator("binary", n_estimators=1).fit(X, labels[Y % 2])
     model.save(tmp_path / "model")

@@ -190,7 +190,8 @@ def test_a_killed_fit_resumes_to_the_same_model(phase, options, tmp_path):
         import os, stagewise, support
         die = lambda stage: os._exit(0) if (stage.phase, stage.number) == ({phase!r}, 12) else None
         callbacks = [stagewise.Checkpoint({str(path)!r}, every=1), die]
-        support.estimator("multiclass", **{options}).fit(*support.mixed(600, "multiclass"), callbacks=callbacks)
+        X, y = support.mixed(600, "multiclass")
+        support.estimator("multiclass", **{options}).fit(X, y, callbacks=callbacks)
         raise SystemExit("not killed")
     """
     finish(start_python(code))

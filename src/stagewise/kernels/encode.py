@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes
-from stagewise.kernels.simd import Vector, load, minimum, store, where
+from stagewise.kernels.simd import Vector, full, load, minimum, store, where
 from stagewise.kernels.sorting import order_key
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
@@ -29,6 +29,7 @@ FLOAT32, FLOAT64, INT64, INT32, UINT8 = range(5)
 # `stride` and `size` are in bytes. A categorical feature's values are its codes.
 SOURCE = np.dtype([(name, np.int64) for name in ("address", "stride", "size", "kind")])
 Sources = Annotated[NDArray[np.void], Span(SOURCE)]
+MOST_COUNTED_EDGES = 48
 
 
 @kernel
@@ -59,7 +60,14 @@ def _read(items: Vector, step: int, rows: Indices, values: Floats) -> None:
 
 @kernel
 def count_below(edges: Integers, keys: Integers, codes: Integers) -> None:
-    """How many edges lie below each key. All the searches take each step abreast."""
+    """How many edges lie below each key: counted if they are few, or else searched for abreast."""
+    counted = len(keys) & -16 if len(edges) <= MOST_COUNTED_EDGES else 0
+    for row in range(0, counted, 16):
+        group, below = load(keys, row, 16), full(16, 0)
+        for edge in range(len(edges)):
+            below += where(group > edges[edge], 1, 0)
+        store(codes, row, below)
+    keys, codes = keys[counted:], codes[counted:]
     for row in range(len(keys)):
         codes[row] = 0
     candidates = len(edges) + 1

@@ -25,10 +25,11 @@ from stagewise.runtime.team import Team
 from stagewise.tables.features import Features
 from stagewise.tables.sparse import encode_sparse, sparse_edges
 
-# Edges come from an eighth of the rows, within these bounds.
-LEAST_SAMPLE_PER_BIN = 64
-LARGEST_SAMPLE = 200_000
-FEATURES_PER_READ = 16
+# Edges come from all the rows, or from a sample of this many.
+LARGEST_SAMPLE = 1 << 20
+# Features are read several at a time, since a row-major table is read by the cache line.
+VALUES_PER_READ = 1 << 22
+MOST_FEATURES_PER_READ = 16
 
 Tally = tuple[Floats, Integers]  # Distinct values in order, and how often each occurs.
 
@@ -116,19 +117,20 @@ def find_bins(
     shards: Collective,
 ) -> Binning:
     """Bins of like size, or a bin for each value where there are no more than `max_bins`."""
-    rows, is_whole = _sample(features.row_count, max_bins, key, shards)
+    rows, is_whole = _sample(features.row_count, key, shards)
     if features.sparse is not None:
         return Binning.from_edges(
             sparse_edges(features.sparse, rows, max_bins, team, shards), category_counts
         )
     numeric = features.select(category_counts < 0)
+    step = min(MOST_FEATURES_PER_READ, VALUES_PER_READ // int(shards.position(len(rows))[1]))
 
     def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
-        part = numeric.select(slice(first, first + FEATURES_PER_READ)).read(rows)
+        part = numeric.select(slice(first, first + step)).read(rows)
         tallies = map(_tally, _joined(shards.gather(part)))
         return [(_edges(tally, max_bins), _if_few(tally[0], max_bins)) for tally in tallies]
 
-    firsts = range(0, len(numeric.sources), FEATURES_PER_READ)
+    firsts = range(0, len(numeric.sources), step)
     # Shards must reach the collective in the same order, which threads would not.
     groups = team.map(summarise, firsts) if shards.size == 1 else map(summarise, firsts)
     summaries = [summary for group in groups for summary in group]
@@ -140,12 +142,14 @@ def find_bins(
     return Binning.from_edges(edges, category_counts)
 
 
-def _sample(row_count: int, max_bins: int, key: int, shards: Collective) -> tuple[Indices, bool]:
+def _sample(row_count: int, key: int, shards: Collective) -> tuple[Indices, bool]:
     """This shard's part of a sample chosen by global row number, and whether that is all rows."""
     first, total = shards.position(row_count)
-    size = min(total, max(LEAST_SAMPLE_PER_BIN * max_bins, min(total // 8, LARGEST_SAMPLE)))
+    size = min(total, LARGEST_SAMPLE)
+    if size == total:
+        return np.arange(row_count, dtype=np.int32), True
     rows = even_sample(total, size, key) - first
-    return rows[(rows >= 0) & (rows < row_count)].astype(np.int32), size == total
+    return rows[(rows >= 0) & (rows < row_count)].astype(np.int32), False
 
 
 def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:

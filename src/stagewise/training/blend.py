@@ -1,4 +1,4 @@
-"""Making one sequence of trees from several runs: a weighted mean of them is still a sum of trees."""
+"""Making one sequence of trees from several runs, whose weighted mean is still a sum of trees."""
 
 from collections.abc import Sequence
 from itertools import permutations
@@ -80,7 +80,7 @@ class Judge:
 def interleave(
     members: Sequence[list[Grown]], lengths: Sequence[int], weights: Sequence[float]
 ) -> list[Grown]:
-    """The members' trees, weighted, in an order in which each reaches its length at the same time."""
+    """The members' trees, weighted, and ordered so that all reach their lengths together."""
     if len(members) == 1:
         return members[0]
     timed = [

@@ -37,7 +37,7 @@ class Grower:
     def __init__(
         self, backend: Backend, settings: Settings, width: int, known: Iterable[Grown] = ()
     ) -> None:
-        """Each tree serves `width` outputs. `known` are the first, from an earlier try at the run."""
+        """Each tree serves `width` outputs. `known` trees are replayed before any is grown."""
         self.backend, self.settings, self.known = backend, settings, iter(known)
         self.growth = growth = _make_growth(backend, settings)
         leaves = growth.max_leaves
