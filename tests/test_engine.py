@@ -1,5 +1,6 @@
 """The kernels, through whole fits, against the slow reference. `test_machines` runs these again."""
 
+import copy
 from unittest import mock
 
 import numpy as np
@@ -99,12 +100,14 @@ def test_more_than_255_bins():
 @pytest.mark.parametrize("task", TASKS[1:])
 def test_coarse_gradients_cost_no_loss_and_leave_leaves_exact(task, monkeypatch):
     X, y = numbers(20_000, task=task)
-    model = estimator(task, preset="plain", n_estimators=15, max_depth=4)
-    coarse = model.fit(X, y).history_["training_loss"]
-    monkeypatch.setattr(precision, "COARSE_FROM_ROWS", 10**9)
-    fine = model.fit(X, y).history_["training_loss"]
-    np.testing.assert_allclose(coarse, fine, rtol=3e-3)
-    assert coarse[0] == pytest.approx(fine[0], rel=1e-7)
+    model = estimator(task, preset="plain", max_depth=1, warm_start=True)
+    for stages in range(1, 16):  # One split from the same start, since near ties send fits apart.
+        model.set_params(n_estimators=stages)
+        with monkeypatch.context() as patch:
+            patch.setattr(precision, "COARSE_FROM_ROWS", 10**9)
+            fine = copy.copy(model).fit(X, y).history_["training_loss"][-1]
+        coarse = model.fit(X, y).history_["training_loss"][-1]
+        assert coarse == pytest.approx(fine, rel=1e-7 if stages == 1 else 1e-5)
 
 
 @pytest.mark.parametrize("size", [{"max_depth": 7}, {"max_depth": None, "max_leaf_nodes": 40}])
