@@ -109,7 +109,7 @@ class Preparation:
 
     def crossed(self, view: View, forest: Forest) -> View:
         """With crosses of the features that a forest has gained most from."""
-        gains = np.bincount(forest.features, forest.gains, len(view.roles))
+        gains = np.bincount(forest.features, forest.gains, len(view.roles)).astype(np.float64)
         return view.extended([], view.crosses(gains, self.preset.crossed_features), self._bin)
 
     def start(self, view: View) -> Model:
