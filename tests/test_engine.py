@@ -205,3 +205,15 @@ def test_vector_leaves_hold_each_class_s_newton_step():
     residuals = np.array([np.bincount(leaves, (y == label) - shares[label]) for label in range(3)])
     steps = residuals / (np.outer(shares * (1 - shares), np.bincount(leaves)) + 2)
     np.testing.assert_allclose(model.model_.forest.values, steps, atol=1e-6)
+
+
+def test_categories_too_small_to_place_stay_together():
+    random = np.random.default_rng(0)
+    labels = np.concatenate([np.repeat(np.arange(1, 300), 3), np.repeat([400, 401, np.nan], 200)])
+    y = random.normal(size=len(labels)) + 5 * (labels == 400) - 5 * np.isnan(labels)
+    options = {"n_estimators": 4, "min_samples_leaf": 20, "categorical_features": [0]}
+    model = StagewiseRegressor(preset="plain", **options).fit(labels[:, None], y)
+    predictions, leaves = model.predict(labels[:, None]), model.apply(labels[:, None])
+    assert len(set(predictions[labels < 300])) == 1 and len(set(predictions)) == 4
+    counts = np.concatenate([np.bincount(each) for each in leaves.T])
+    np.testing.assert_array_equal(counts, model.model_.forest.counts)

@@ -14,6 +14,9 @@ from stagewise.runtime.spans import Integers
 # A sort key carries its category's code in its low half, which also settles near ties.
 CODE_BITS = 32
 CODE_MASK = (1 << CODE_BITS) - 1
+# Among more codes than this, one with too few rows for a leaf is not placed by its own mean, which
+# is mostly noise. It is left out of the order, and so goes right.
+MOST_PLACED_FREELY = 256
 
 
 def area_words(height: int) -> int:
@@ -43,9 +46,11 @@ def sort_categories(
         if not lanes >> lane & 1:
             continue
         keys, own, present = keys_of(area, cells, lane), cells[cell_of(lane) :], 0
-        for code in range(layout.bin_counts[layout.features[tile][lane]] + 1):
+        codes = layout.bin_counts[layout.features[tile][lane]] + 1
+        least = work.growth.min_rows if codes > MOST_PLACED_FREELY else 1
+        for code in range(codes):
             keys[present] = code
-            present += own[code * BIN_WORDS + 1] != 0
+            present += unpack(own[code * BIN_WORDS + 1], bits)[1] >= least
         for place in range(present):
             cell = own[keys[place] * BIN_WORDS :]
             keys[place] |= order_key(cell[0] / unpack(cell[1], bits)[0] - mean) & ~CODE_MASK
@@ -66,18 +71,23 @@ def sort_categories(
 def write_category_set(
     work: Workspace, place: int, ordered: Integers, lane: int, keys: Integers
 ) -> None:
-    """Turn the cut that was found into a set. Categories with no rows go with missing values."""
+    """Turn a cut into a set. Those not in the order go right if any has rows, else with missing."""
     best, members = work.found[place], work.found_sets[place]
     best.missing_right = best.right_count > best.left_count
-    present = 0
+    present, placed_rows, missing_rank, bits = 0, 0, -1, work.fixed.count_bits
     while present * BIN_WORDS < len(ordered) and ordered[present * BIN_WORDS + cell_of(lane) + 1]:
         if keys[present] & CODE_MASK == 0:
-            best.missing_right = present > best.bin
+            missing_rank = present
+        placed_rows += unpack(ordered[present * BIN_WORDS + cell_of(lane) + 1], bits)[1]
         present += 1
+    if placed_rows < best.left_count + best.right_count:
+        best.missing_right = True
+    elif missing_rank >= 0:
+        best.missing_right = missing_rank > best.bin
     best.set_bytes = set_size(work.layout.bin_counts[best.feature])
     for byte in range(best.set_bytes):
         members[byte] = 255 * best.missing_right
     for rank in range(present):
         code = keys[rank] & CODE_MASK
         members[code >> 3] ^= ((rank > best.bin) != best.missing_right) << (code & 7)
-    best.bin = 0
+    best.bin, best.missing_right = 0, members[0] & 1
