@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from stagewise import StagewiseClassifier, StagewiseRegressor
+from stagewise.estimators.data import Data
 from stagewise.estimators.fitting import fit_estimator
-from stagewise.estimators.inputs import Data
 from stagewise.runtime.collective import Collective
 
 ROOT = Path(__file__).parents[1]

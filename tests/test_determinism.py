@@ -45,7 +45,9 @@ def test_two_shards(task, shape, monkeypatch):
     X["noise"] = np.random.default_rng(1).normal(size=len(y))
     weights = np.random.default_rng(0).choice([0, 1, 2.7], len(y))
     whole = estimator(task, **SHAPES[shape]).fit(X, y, weights)
-    for shard in fit_in_shards(estimator(task, **SHAPES[shape]), X, y, [7001], weights=weights):
+    for shard in fit_in_shards(
+        estimator(task, **SHAPES[shape]), X, y, [7001], sample_weight=weights
+    ):
         assert_same_model(whole, shard)
         assert shard.model_.schema.meanings == whole.model_.schema.meanings
 

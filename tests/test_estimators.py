@@ -162,7 +162,7 @@ def test_a_misspelt_parameter():
         ([1, 2], [1, 2], "Reshape"),
         (np.ones((2, 2, 2)), [1, 2], r"shape \(2, 2, 2\)"),
         ([[1, 2], [3]], [1, 2], "differ in length"),
-        ([[1], [2]], np.ones((2, 2)), "one value for each row"),
+        ([[1], [2]], np.ones((2, 2, 2)), "one value for each row"),
         ([[1], [2]], ["a", "b"], "y: .*row 0 holds 'a'"),
         ([[1], [2]], [1, 1e200], "y is beyond"),
         ("data.csv", [1], "must be an array"),

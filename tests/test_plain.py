@@ -84,7 +84,9 @@ def test_leaves_hold_min_samples_leaf_exactly():
 
 def test_sampling_acts():
     X, y = numbers(4000)
-    rows = StagewiseRegressor(preset="plain", n_estimators=1, subsample=0.5).fit(X, y)
+    rows = StagewiseRegressor(preset="plain", n_estimators=1, subsample=0.5).fit(
+        X, y, 2 + X[:, 0] % 1
+    )
     assert 1850 < rows.model_.forest.counts.sum() < 2150
     columns = StagewiseRegressor(preset="plain", n_estimators=600, max_depth=1, max_features=1).fit(
         X, y

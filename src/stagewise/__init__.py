@@ -6,12 +6,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stagewise.estimators.checkpoint import Checkpoint
     from stagewise.estimators.classifier import StagewiseClassifier
+    from stagewise.estimators.ranker import StagewiseRanker
     from stagewise.estimators.regressor import StagewiseRegressor
     from stagewise.estimators.saving import load
+    from stagewise.estimators.survival import StagewiseSurvival
     from stagewise.training.callbacks import Stage
 
 __version__ = "0.1.0"
-__all__ = ["Checkpoint", "Stage", "StagewiseClassifier", "StagewiseRegressor", "load"]
+__all__ = [
+    "Checkpoint",
+    "Stage",
+    "StagewiseClassifier",
+    "StagewiseRanker",
+    "StagewiseRegressor",
+    "StagewiseSurvival",
+    "load",
+]
 
 # Imported on first use, so that `stagewise --help` does not wait for Numba.
 _HOMES = {
@@ -19,6 +29,8 @@ _HOMES = {
     "Stage": "training.callbacks",
     "StagewiseClassifier": "estimators.classifier",
     "StagewiseRegressor": "estimators.regressor",
+    "StagewiseRanker": "estimators.ranker",
+    "StagewiseSurvival": "estimators.survival",
     "load": "estimators.saving",
 }
 

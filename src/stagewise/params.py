@@ -1,7 +1,7 @@
 """The estimators' parameters: what each may be, and the settings that they resolve to."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ MOST_LEAVES = 1 << 18
 MOST_DEPTH = 50
 MOST_STAGES = 1_000_000
 MOST_THREADS = 1024
+MOST_LEVELS = 1000
+MOST_RAMP, MOST_RAMPED_RATE = 3.0, 0.35
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,17 @@ class Settings:
     threshold_step: int = 1  # A tree tries every so many thresholds.
     vector_leaves: bool = False  # One tree serves all classes.
     category_statistics: bool = False
+    l2_by_output: bool = False  # The penalty is the first output's, and follows the others' scales.
     crosses: bool = False
     refit_stages: float = 1.1  # All the rows bear more stages than the part that chose the number.
+    # If not 0, the rate starts at half of `learning_rate`, and gains a whole one in so many stages.
+    rate_ramp: int = 0
+
+    def rate_at(self, stage: int) -> float:
+        if not self.rate_ramp:
+            return self.learning_rate
+        rate = self.learning_rate * min(0.5 + stage / self.rate_ramp, MOST_RAMP)
+        return min(rate, max(self.learning_rate, MOST_RAMPED_RATE))
 
 
 class Rule(NamedTuple):
@@ -75,7 +86,17 @@ def _one_of(*choices: str | bool | None) -> Rule:
 _AUTO, _NONE = _one_of(AUTO), _one_of(None)
 _PENALTY = _number("a finite number of at least 0", lambda value: 0 <= value < 1e300)
 _FRACTION = _number("a fraction above 0 and at most 1", lambda value: 0 < value <= 1)
-_LIST = Rule("a list", lambda value: np.iterable(value) and not isinstance(value, str | Mapping))
+_LIST = Rule(
+    "a list", lambda value: np.iterable(value) and not isinstance(value, str | Mapping | Iterator)
+)
+_MAPPING = Rule("a dict", lambda value: hasattr(value, "items"))
+_LEVEL = _number("a number between 0 and 1", lambda value: 0 < value < 1)
+
+
+def _are_levels(value: Any) -> bool:
+    levels = list(map(_plain, value)) if _LIST.accepts(value) else []
+    return all(map(_LEVEL.accepts, levels)) and 0 < len(set(levels)) == len(levels) <= MOST_LEVELS
+
 
 RULES = {
     "preset": _one_of(*PRESETS),
@@ -95,6 +116,12 @@ RULES = {
     "max_features": _FRACTION | _whole(1) | _one_of("sqrt", "log2", None, AUTO),
     "max_bins": _whole(2, 65_535) | _AUTO,
     "categorical_features": _LIST | _one_of(None, AUTO),
+    "monotonic_cst": _LIST | _MAPPING | _NONE,
+    "interaction_cst": _LIST | _one_of("pairwise", "no_interactions", None),
+    "class_weight": _MAPPING | _one_of("balanced", None),
+    "quantile": _LEVEL | Rule("a list of different ones", _are_levels) | _NONE,
+    "huber_delta": _number("a number above 0", lambda value: 0 < value < 1e300) | _NONE,
+    "tweedie_power": _number("a number between 1 and 2", lambda value: 1 < value < 2) | _NONE,
     "scoring": Rule(
         "'loss', a scorer's name or a function",
         lambda value: isinstance(value, str) or callable(value),
@@ -113,11 +140,14 @@ RULES = {
 }
 
 
-def check_parameters(parameters: Mapping[str, Any], losses: tuple[str, ...]) -> dict[str, Any]:
+def check_parameters(
+    parameters: Mapping[str, Any], losses: tuple[str, ...], takes_function: bool = False
+) -> dict[str, Any]:
     """The parameters with NumPy's numbers made Python's, or a ValueError for the first bad one."""
     checked = {name: _plain(value) for name, value in parameters.items()}
-    for name, rule in (RULES | {"loss": _one_of(*losses)}).items():
-        if not rule.accepts(checked[name]):
+    loss = _one_of(*losses) | Rule("a function", callable) if takes_function else _one_of(*losses)
+    for name, rule in (RULES | {"loss": loss}).items():
+        if name in checked and not rule.accepts(checked[name]):
             raise ValueError(f"{name} must be {rule.description}; got {checked[name]!r}")
     return checked
 

@@ -6,25 +6,26 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from stagewise.kernels.growth import Growth, Tree
+from stagewise.losses.base import Truth
 from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.features import Features
 
 
-@dataclass(frozen=True, eq=False)
-class Examples:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Examples(Truth):
     """Rows to learn from or to validate on. The arrays are for `rows` of the features."""
 
     features: Features
-    targets: Floats
-    weights: Floats | None
-    groups: Integers | None = None  # Rows of a group must not validate each other.
     rows: Indices | None = None
 
     def take(self, places: Integers) -> "Examples":
-        rows = places.astype(np.int32) if self.rows is None else self.rows[places]
-        weights = None if self.weights is None else self.weights[places]
-        groups = None if self.groups is None else self.groups[places]
-        return Examples(self.features, self.targets[places], weights, groups, rows)
+        names = ("targets", "weights", "groups", "offsets", "factors")
+        arrays = {name: getattr(self, name) for name in names}
+        return Examples(
+            features=self.features,
+            rows=places.astype(np.int32) if self.rows is None else self.rows[places],
+            **{name: each.take(places, -1) for name, each in arrays.items() if each is not None},
+        )
 
 
 class Losses(NamedTuple):
@@ -65,11 +66,14 @@ class Backend(Protocol):
     def accept_splits(self) -> None:
         """Take the splits that have just been written to the tree, as bins of the features."""
 
-    def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
-        """The gradients and the hessians of the tree's leaves, shaped like its values."""
+    def sum_leaves(self) -> None:
+        """Find each row's leaf, and write the leaves' gradients and hessians to the tree."""
+
+    def search_leaves(self) -> None:
+        """Set the tree's values to those that minimise the loss in each leaf."""
 
     def add_tree(self) -> None:
         """Add the tree's values to the scores."""
 
-    def validation_scores(self) -> FloatMatrix:
+    def scores(self, validation: bool) -> FloatMatrix:
         """A copy of this shard's, shaped (outputs, rows)."""

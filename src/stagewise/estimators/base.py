@@ -1,23 +1,25 @@
 """What the estimators have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.estimators.data import Checked, Data, check_data, check_offsets, read_offsets
 from stagewise.estimators.protocol import Protocol
-from stagewise.losses.catalog import Loss
+from stagewise.losses.base import Loss, Truth, by_row
+from stagewise.model.calibration import Calibration
 from stagewise.model.model import Model
+from stagewise.params import check_parameters
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.files import PathLike
+from stagewise.runtime.row_errors import renumbering
 from stagewise.runtime.spans import FloatMatrix, Floats
-from stagewise.tables.columns import Column
 from stagewise.tables.features import Features
 from stagewise.tables.table import as_table
-from stagewise.tables.targets import read_weights, row_values
 
 Auto = Literal["auto"]
 
@@ -27,7 +29,7 @@ class Booster(Protocol, ABC):
     """`docs/reference.md` describes the parameters."""
 
     preset: str = "balanced"
-    loss: str = ""
+    loss: str | Callable[..., Any] = ""
     n_estimators: int | Auto = "auto"
     learning_rate: float | Auto = "auto"
     max_depth: int | Auto | None = "auto"
@@ -41,6 +43,9 @@ class Booster(Protocol, ABC):
     max_features: float | int | str | None = "auto"
     max_bins: int | Auto = "auto"
     categorical_features: Sequence[Any] | Auto | None = "auto"
+    monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None
+    interaction_cst: Sequence[Any] | str | None = None
+    class_weight: Mapping[Any, float] | str | None = None
     scoring: str | Callable[..., float] = "loss"
     n_iter_no_change: int | Auto | None = "auto"
     validation_fraction: float | Auto | None = "auto"
@@ -52,6 +57,7 @@ class Booster(Protocol, ABC):
     verbose: bool | int | Auto = "auto"
 
     _losses: ClassVar[tuple[str, ...]]
+    _takes_own_loss: ClassVar[bool] = False
 
     if TYPE_CHECKING:
         model_: Model = field(init=False)
@@ -59,6 +65,7 @@ class Booster(Protocol, ABC):
         members_: list[dict[str, Any]] = field(init=False)
         history_: dict[str, Floats | None] = field(init=False)
         validation_metrics_: dict[str, float] | None = field(init=False)
+        argument_names_: dict[str, list[str]] = field(init=False)
 
     def fit(
         self,
@@ -70,23 +77,31 @@ class Booster(Protocol, ABC):
         y_val: Any = None,
         sample_weight_val: Any = None,
         groups: Any = None,
+        groups_val: Any = None,
         time: Any = None,
+        exposure: Any = None,
+        exposure_val: Any = None,
+        offset: Any = None,
+        offset_val: Any = None,
         callbacks: Sequence[Any] | None = None,
     ) -> Self:
         """Fit to a table. If it fails, the estimator stays as it was.
 
         `X_val` and `y_val` choose the number of stages. Without them, some rows of `X` do, and
         then all rows are used: `groups` keeps each group on one side of that split, and `time`
-        validates on the latest rows. Each callback gets a `Stage` after each stage.
+        validates on the latest rows. With `exposure`, `y` is a count and the model predicts a
+        rate. `offset` is a starting raw score. Each callback gets a `Stage` after each stage.
         """
-        from stagewise.estimators.fitting import fit_estimator
-        from stagewise.estimators.inputs import Data
-
-        training, validation = (
-            Data(X, y, sample_weight, groups, time),
-            Data(X_val, y_val, sample_weight_val),
+        training = Data(X, y, sample_weight, groups, time, exposure, offset)
+        validation = Data(
+            X_val, y_val, sample_weight_val, groups_val, None, exposure_val, offset_val
         )
-        fit_estimator(self, training, validation, callbacks, Collective())
+        return self._fit(training, validation, callbacks)
+
+    def _fit(self, training: Data, validation: Data, callbacks: Sequence[Any] | None) -> Self:
+        from stagewise.estimators.fitting import fit_estimator
+
+        fit_estimator(self, training, replace(validation, suffix="_val"), callbacks, Collective())
         return self
 
     def save(self, path: PathLike) -> None:
@@ -95,16 +110,16 @@ class Booster(Protocol, ABC):
 
         save(self, path)
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        return self._decide(self._scores(X))
+    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+        return self._decide(self._scores(X, offset))
 
-    def predict_raw(self, X: Any) -> Floats:
-        """The score before the link: shaped (rows,), or (rows, classes) for over two classes."""
-        return self._by_row(self._scores(X))
+    def predict_raw(self, X: Any, *, offset: Any = None) -> Floats:
+        """The score before the link: shaped (rows,), or (rows, outputs) if there are several."""
+        return by_row(self._scores(X, offset))
 
-    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
         """The predictions after each stage."""
-        return map(self._decide, self._staged_scores(X))
+        return map(self._decide, self._staged_scores(X, offset))
 
     def apply(self, X: Any) -> NDArray[np.int32]:
         """Each row's leaf in each tree: shaped (rows, stages), and by output in a classifier."""
@@ -141,41 +156,89 @@ class Booster(Protocol, ABC):
     def _features(self, X: Any) -> Features:
         return self._model.features(as_table(X), type(self).__name__)
 
-    def _scores(self, X: Any) -> FloatMatrix:
-        return self._model.scores(self._features(X), self.n_jobs)
+    def _checked_parameters(self) -> dict[str, Any]:
+        return check_parameters(self.get_params(), self._losses, self._takes_own_loss)
 
-    def _staged_scores(self, X: Any) -> Iterator[FloatMatrix]:
-        return self._model.staged_scores(self._features(X), self.n_jobs)
+    def _offsets(self, offset: Any, count: int) -> FloatMatrix | None:
+        offsets = read_offsets(offset, "offset", count)
+        check_offsets(offsets, "offset", self._model.loss, self._model.needs_offset)
+        return offsets
 
-    @staticmethod
-    def _by_row(scores: FloatMatrix) -> Floats:
-        return scores[0] if len(scores) == 1 else np.ascontiguousarray(scores.T)
+    def _scores(self, X: Any, offset: Any = None) -> FloatMatrix:
+        features = self._features(X)
+        return self._model.scores(features, self.n_jobs, self._offsets(offset, features.row_count))
+
+    def _staged_scores(self, X: Any, offset: Any) -> Iterator[FloatMatrix]:
+        features = self._features(X)
+        offsets = self._offsets(offset, features.row_count)
+        return self._model.staged_scores(features, self.n_jobs, offsets)
+
+    def _calibration(self, method: str) -> Calibration:
+        if not self._model.calibration:
+            raise ValueError(
+                f"{method} is calibrated on validation rows, and this fit had none: fit with "
+                "X_val and y_val, or with n_estimators='auto' under a preset other than 'plain'"
+            )
+        return self._model.calibration
+
+    def _truth(self, rows: Checked, loss: Loss, shards: Collective) -> Truth:
+        """The rows as the loss takes them."""
+        weights, exposure = rows.weights, rows.exposure
+        if exposure is not None:
+            self._check_exposure(loss)
+            weights = exposure if weights is None else weights * exposure
+        with renumbering(rows.kept):
+            targets = self._encode_targets(rows, loss)
+            loss.check(targets, rows.name("y"))
+        groups = rows.group_numbers(shards)
+        return Truth(
+            targets=targets, weights=weights, groups=groups, offsets=rows.offsets, factors=exposure
+        )
+
+    def _examine(self, data: Data) -> tuple[Checked, Features, Truth]:
+        """Rows to measure the fitted model on."""
+        model, rows = self._model, check_data(data, Collective())
+        check_offsets(rows.offsets, "offset", model.loss, model.needs_offset)
+        return rows, self._features(rows.table), self._truth(rows, model.loss, Collective())
+
+    def _measure(self, data: Data) -> dict[str, float]:
+        _, features, truth = self._examine(data)
+        return self._metrics(self._model.scores(features, self.n_jobs, truth.offsets), truth)
+
+    def _check_width(self, rows: Checked, columns: int) -> None:
+        if len(rows.y) != columns:
+            raise ValueError(
+                f"{rows.name('y')} must have {columns} column(s), but has {len(rows.y)}"
+            )
+
+    def _check_exposure(self, loss: Loss) -> None:
+        raise ValueError(f"exposure has no meaning for {type(self).__name__}")
+
+    def _check_learnable(self, truth: Truth, shards: Collective) -> None:
+        """Refuse training rows from which the loss can learn nothing."""
+
+    def _resolved(self, loss: Loss) -> dict[str, Any]:
+        """The parameters of the loss, which may have been left at "auto"."""
+        return {}
+
+    def _decode_targets(self, targets: Floats) -> NDArray[Any]:
+        """The targets as the user gave them."""
+        return targets
+
+    def _decide(self, scores: FloatMatrix) -> NDArray[Any]:
+        """From scores to predictions."""
+        return by_row(scores)
 
     @abstractmethod
-    def _learn_targets(self, column: Column, shards: Collective) -> Loss:
+    def _learn_targets(
+        self, rows: Checked, parameters: Mapping[str, Any], shards: Collective
+    ) -> Loss:
         """Note what there is to know about the targets, and choose the loss."""
 
     @abstractmethod
-    def _encode_targets(self, column: Column, name: str) -> Floats:
+    def _encode_targets(self, rows: Checked, loss: Loss) -> Floats:
         """The targets as the loss takes them."""
 
     @abstractmethod
-    def _decode_targets(self, targets: Floats) -> NDArray[Any]:
-        """The targets as the user gave them."""
-
-    @abstractmethod
-    def _decide(self, scores: FloatMatrix) -> NDArray[Any]:
-        """From scores to predictions."""
-
-    @abstractmethod
-    def _metrics(
-        self, scores: FloatMatrix, targets: Floats, weights: Floats | None
-    ) -> dict[str, float]:
-        """The task's usual measures."""
-
-    def _measure(self, X: Any, y: Any, sample_weight: Any) -> dict[str, float]:
-        scores = self._scores(X)
-        targets = self._encode_targets(row_values(y, "y", scores.shape[1]), "y")
-        return self._metrics(
-            scores, targets, read_weights(sample_weight, "sample_weight", len(targets))
-        )
+    def _metrics(self, scores: FloatMatrix, truth: Truth) -> dict[str, float]:
+        """The task's usual measures, the loss's own first."""

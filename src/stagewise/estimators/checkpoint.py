@@ -20,13 +20,17 @@ from stagewise.training.preparation import Problem
 
 # Writing a checkpoint takes at most about this share of a fit's time, unless `every` is given.
 SHARE_OF_TIME = 0.05
-_NO_EFFECT_ON_TREES = (
+_NOT_HASHED = (
     "n_jobs",
     "verbose",
     "time_limit",
     "warm_start",
     "device",
+    # These are in the schema, the constraints and the weights, where their order is fixed.
     "categorical_features",
+    "monotonic_cst",
+    "interaction_cst",
+    "class_weight",
 )
 
 
@@ -77,18 +81,18 @@ class Checkpoint:
 
 def fingerprint(problem: Problem, parameters: Mapping[str, Any]) -> str:
     """A hash of all that decides which trees are grown."""
-    relevant = {
-        name: value for name, value in parameters.items() if name not in _NO_EFFECT_ON_TREES
-    }
-    relevant["scoring"] = getattr(relevant["scoring"], "__qualname__", str(relevant["scoring"]))
+    relevant = {name: value for name, value in parameters.items() if name not in _NOT_HASHED}
+    for name in ("scoring", "loss"):
+        relevant[name] = getattr(relevant[name], "__qualname__", str(relevant[name]))
     digest = hashlib.sha256(repr((__version__, relevant, problem.schema.meanings)).encode())
     arrays = [
         problem.times,
-        problem.training.groups,
+        problem.constraints.directions,
+        problem.constraints.groups,
         problem.previous and problem.previous.forest.values,
     ]
     for examples in filter(None, (problem.training, problem.validation)):
-        arrays += [examples.targets, examples.weights]
+        arrays += [examples.targets, examples.weights, examples.groups, examples.offsets]
         examples.features.hash_into(digest)
     for array in arrays:
         digest.update(b"-" if array is None else np.ascontiguousarray(array).data)

@@ -10,17 +10,21 @@ import numpy as np
 from stagewise.backends.protocol import Examples
 from stagewise.estimators.base import Booster
 from stagewise.estimators.checkpoint import Checkpoint, fingerprint
-from stagewise.estimators.inputs import Checked, Data, check_data, pose_problem
+from stagewise.estimators.constraints import read_constraints
+from stagewise.estimators.data import Data
+from stagewise.estimators.inputs import check_sets, pose_problem
 from stagewise.estimators.recording import begin, record
 from stagewise.estimators.scoring import bind_scorer, find_scorer, rows_of
+from stagewise.losses.user import NOT_SAVED, SAVED_NAME
 from stagewise.model.model import Model
-from stagewise.params import check_parameters, is_auto
+from stagewise.params import is_auto
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
 from stagewise.runtime.team import Team
 from stagewise.training.fit import fit_model
 from stagewise.training.journal import Journal
 from stagewise.training.monitor import Scorer
+from stagewise.training.preparation import Problem
 from stagewise.training.progress import Progress
 from stagewise.training.session import Session
 
@@ -37,14 +41,19 @@ def fit_estimator(
 ) -> None:
     """All work is done on a copy, so that a failed fit leaves `estimator` as it was."""
     began, draft = time.monotonic(), copy.copy(estimator)
-    parameters = check_parameters(estimator.get_params(), estimator._losses)
+    if isinstance(estimator.loss, str) and estimator.loss == SAVED_NAME:
+        raise ValueError(NOT_SAVED)
+    parameters = estimator._checked_parameters()
     parameters["random_state"] = _seed(parameters["random_state"], shards)
     callbacks, scorer = _check_callbacks(callbacks), find_scorer(parameters["scoring"])
     previous = _previous(estimator, parameters)
-    rows, held = check_data(training, "", shards), _check_validation(validation, shards)
-    problem, loss = pose_problem(draft, rows, held, parameters, previous, shards)
-    if not previous:
-        begin(draft, rows.table.names, problem.schema, loss, parameters)
+    sets = check_sets(training, validation, shards)
+    problem, loss = pose_problem(draft, sets, parameters, previous, shards)
+    rows, held = sets[0], sets[1] if problem.validation else None
+    if previous:
+        _check_continuation(estimator, problem, parameters)
+    else:
+        begin(draft, rows, problem, loss, parameters)
 
     def make_scorer(examples: Examples) -> Scorer | None:
         if not scorer:
@@ -61,9 +70,23 @@ def fit_estimator(
         min(thread_count(parameters["n_jobs"]), useful_threads),
         parameters["random_state"],
     )
+    is_plain = parameters["preset"] == "plain"
+    units = np.ones(loss.outputs) if is_plain else loss.penalty_units(problem.training, shards)
+    units = np.where(units > 0, units, 1.0)
     with Team(threads) as team, Progress(parameters["verbose"]) as progress:
         listeners = [progress, *(each for each in callbacks if not isinstance(each, Checkpoint))]
-        session = Session(loss, seed, team, shards, listeners, make_scorer, journal, began)
+        session = Session(
+            loss,
+            problem.constraints,
+            units,
+            seed,
+            team,
+            shards,
+            listeners,
+            make_scorer,
+            journal,
+            began,
+        )
         outcome = fit_model(problem, parameters, session)
     record(draft, problem, outcome, parameters, shards)
     vars(estimator).pop("feature_names_in_", None)
@@ -88,10 +111,24 @@ def _check_callbacks(callbacks: Any) -> list[Any]:
     return listed
 
 
-def _check_validation(data: Data, shards: Collective) -> Checked | None:
-    if data.X is None and (data.y is not None or data.weights is not None):
-        raise ValueError("y_val and sample_weight_val need X_val")
-    return None if data.X is None else check_data(data, "_val", shards)
+def _check_continuation(
+    estimator: Booster, problem: Problem, parameters: Mapping[str, Any]
+) -> None:
+    """A constraint is a promise about all the trees, and all must serve one loss."""
+    loss, before = estimator._model.loss, estimator.params_
+    earlier = read_constraints(before, problem.schema, loss)
+    changed = {
+        "monotonic_cst": not np.array_equal(earlier.directions, problem.constraints.directions),  # type: ignore[arg-type]
+        "interaction_cst": not np.array_equal(earlier.groups, problem.constraints.groups),  # type: ignore[arg-type]
+        "loss": not callable(estimator.loss)
+        if loss.name == SAVED_NAME
+        else before["loss"] != estimator.loss,
+    } | {
+        name: parameters[name] is not None and not np.array_equal(parameters[name], before[name])
+        for name in estimator._resolved(loss)
+    }
+    for name in filter(changed.get, changed):
+        raise ValueError(f"with warm_start, {name} must stay as it was: {before[name]!r}")
 
 
 def _previous(estimator: Booster, parameters: Mapping[str, Any]) -> Model | None:

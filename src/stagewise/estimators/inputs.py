@@ -2,143 +2,123 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stagewise.backends.protocol import Examples
 from stagewise.estimators.base import Booster
-from stagewise.losses.catalog import Loss
+from stagewise.estimators.constraints import read_class_weights, read_constraints
+from stagewise.estimators.data import Checked, Data, check_data, check_offsets
+from stagewise.losses.base import Loss, Truth
+from stagewise.losses.user import UserLoss
 from stagewise.model.model import Model
 from stagewise.params import is_auto
 from stagewise.runtime.collective import Collective
-from stagewise.runtime.spans import Floats, Integers
-from stagewise.tables.columns import Column, Labels, as_labels, canonical
+from stagewise.runtime.row_errors import refuse_rows, renumbering
+from stagewise.runtime.spans import Floats
 from stagewise.tables.features import Features
-from stagewise.tables.schema import as_ordered, learn_schema
-from stagewise.tables.table import Table, as_table
-from stagewise.tables.targets import read_weights, refuse_rows, relative_weights, row_values
+from stagewise.tables.schema import Schema, as_ordered, learn_schema
+from stagewise.tables.targets import relative_weights
 from stagewise.training.preparation import Problem, bin_limit
 
 MOST_SCORES = 2**31
 
 
-@dataclass(frozen=True, eq=False)
-class Data:
-    """Rows as the user gave them."""
-
-    X: Any
-    y: Any
-    weights: Any = None
-    groups: Any = None
-    time: Any = None
-
-
-@dataclass(frozen=True, eq=False)
-class Checked:
-    """Those of the rows that have any weight. `kept` numbers them, unless they are all."""
-
-    table: Table
-    y: Column
-    weights: Floats | None
-    groups: Column | None
-    time: Column | None
-    kept: Integers | None
-
-
-def check_data(data: Data, suffix: str, shards: Collective) -> Checked:
-    if data.y is None:
-        raise ValueError(f"fit requires y{suffix} to be passed, but the target y{suffix} is None")
-    table = as_table(data.X)
-    shape = (int(shards.position(table.row_count)[1]), table.column_count)
-    for size, unit in zip(shape, ("sample", "feature"), strict=True):
-        if not size:
-            raise ValueError(
-                f"X{suffix} has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
-            )
-    y = row_values(data.y, f"y{suffix}", table.row_count)
-    _warn_of_column_vector(data.y)
-    weights = read_weights(data.weights, f"sample_weight{suffix}", table.row_count)
-    groups, time = (
-        None if values is None else row_values(values, name, table.row_count)
-        for name, values in (("groups", data.groups), ("time", data.time))
-    )
-    if weights is None or not any(shards.gather(not weights.all())):
-        return Checked(table, y, relative_weights(weights, shards), groups, time, None)
-    kept = np.flatnonzero(weights)
-    if not any(shards.gather(len(kept))):
-        raise ValueError(
-            f"sample_weight{suffix} is zero for all rows: some weights must be above zero"
-        )
-    weights = relative_weights(weights[kept], shards)
-    return Checked(
-        table.take(kept),
-        y.take(kept),
-        weights,
-        groups and groups.take(kept),
-        time and time.take(kept),
-        kept,
-    )
-
-
-def _warn_of_column_vector(y: Any) -> None:
-    if len(getattr(y, "shape", ())) == 2:
+def check_sets(training: Data, validation: Data, shards: Collective) -> list[Checked]:
+    """The training rows, and the validation rows if there are any."""
+    if validation.X is None and validation.given:
+        raise ValueError(f"{' and '.join(f'{name}_val' for name in validation.given)} need X_val")
+    for name in ("exposure", "offset") if validation.given else ():
+        if (name in training.given) != (name in validation.given):
+            raise ValueError(f"with X_val, {name} and {name}_val must be given together")
+    sets = [
+        check_data(each, shards) for each in (training, validation)[: 1 + bool(validation.given)]
+    ]
+    if len(sets[0].y) == 1 and len(getattr(training.y, "shape", ())) == 2:
         from sklearn.exceptions import DataConversionWarning
 
         message = "A column-vector y was passed when a 1d array was expected. Its column is used."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+    return sets
 
 
 def pose_problem(
     estimator: Booster,
-    training: Checked,
-    validation: Checked | None,
+    sets: list[Checked],
     parameters: Mapping[str, Any],
     previous: Model | None,
     shards: Collective,
 ) -> tuple[Problem, Loss]:
-    if previous:
-        loss, schema, features = (
-            previous.loss,
-            previous.schema,
-            previous.schema.features(training.table),
+    """Rows that a class weight of 0 leaves out are taken out of `sets`."""
+    loss = _choose_loss(estimator, sets[0], parameters, previous, shards)
+    truths = [estimator._truth(each, loss, shards) for each in sets]
+    for rows, truth in zip(sets, truths, strict=True):
+        check_offsets(
+            rows.offsets, rows.name("offset"), loss, bool(previous and previous.needs_offset)
         )
-    else:
-        loss = estimator._learn_targets(training.y, shards)
-        declared = parameters["categorical_features"]
-        schema, features = learn_schema(
-            training.table,
-            [] if declared is None or is_auto(declared) else list(declared),
-            bin_limit(parameters),
-            shards,
-        )
+        if loss.is_for_classes:
+            with renumbering(rows.kept):
+                problem = f"{rows.name('y')} has a class that the training rows lack"
+                refuse_rows(truth.targets < 0, problem)
+    if (by_class := read_class_weights(estimator, parameters, truths[0], shards)) is not None:
+        for place, (rows, truth) in enumerate(zip(sets, truths, strict=True)):
+            sets[place] = rows.where(by_class[truth.targets.astype(int)], "class_weight", shards)
+            truths[place] = _by_class(estimator._truth(sets[place], loss, shards), by_class)
+    truths = [replace(each, weights=relative_weights(each.weights, shards)) for each in truths]
+    schema, features = _features(sets[0], parameters, previous, shards)
     if features.row_count * loss.outputs > MOST_SCORES:
         raise ValueError(
-            f"{features.row_count:,} rows times {loss.outputs:,} classes is above "
+            f"{features.row_count:,} rows times {loss.outputs:,} classes or targets is above "
             f"the limit of {MOST_SCORES:,}"
         )
-    examples = _examples(estimator, training, features, "y")
-    if training.groups:
-        examples = replace(examples, groups=_group_numbers(as_labels(training.groups), shards))
-    times = as_ordered(training.time, "time", shards) if training.time else None
-    held = None
-    if validation:
-        held = _examples(estimator, validation, schema.features(validation.table), "y_val")
-    return Problem(schema, examples, held, times, previous), loss
+    constraints = read_constraints(parameters, schema, loss)
+    training = Examples(features=features, **vars(truths[0]))
+    held = (
+        Examples(features=schema.features(sets[1].table), **vars(truths[1])) if sets[1:] else None
+    )
+    time = sets[0].columns.get("time")
+    times = as_ordered(time, "time", shards) if time else None
+    estimator._check_learnable(training, shards)
+    if not previous:
+        loss = loss.adapted(training, shards)
+        loss = loss if parameters["preset"] == "plain" else loss.smoothed(training)
+    return Problem(schema, training, held, times, previous, constraints), loss
 
 
-def _examples(estimator: Booster, data: Checked, features: Features, name: str) -> Examples:
-    targets = estimator._encode_targets(data.y, name)
-    if hasattr(estimator, "classes_"):
-        refuse_rows(targets < 0, f"{name} has a class that the training rows lack")
-    return Examples(features, targets, data.weights)
+def _choose_loss(
+    estimator: Booster,
+    rows: Checked,
+    parameters: Mapping[str, Any],
+    previous: Model | None,
+    shards: Collective,
+) -> Loss:
+    function = parameters["loss"] if callable(parameters["loss"]) else None
+    if previous:
+        if rows.offsets is not None and not previous.needs_offset:
+            raise ValueError("with warm_start, offset must be given to every fit or to none")
+        loss = previous.loss
+        return replace(loss, function=function) if isinstance(loss, UserLoss) else loss
+    with renumbering(rows.kept):
+        loss = estimator._learn_targets(rows, parameters, shards)
+    loss = UserLoss(loss.outputs, base=loss, function=function) if function else loss
+    if loss.needs_all_rows and shards.size > 1:
+        raise ValueError(f"the {loss.name} loss needs all the rows in one process's memory")
+    return loss
 
 
-def _group_numbers(groups: Labels, shards: Collective) -> Integers:
-    if shards.size == 1:
-        return groups.codes
-    labels = [canonical(label) for label in groups.labels]
-    known = dict.fromkeys(label for part in shards.gather(labels) for label in part)
-    numbers = {label: number for number, label in enumerate(known)}
-    return groups.spread([numbers[label] for label in labels], -1).astype(np.int64)
+def _by_class(truth: Truth, by_class: Floats) -> Truth:
+    factors = by_class[truth.targets.astype(np.int64)]
+    weights = factors if truth.weights is None else truth.weights * factors
+    return replace(truth, weights=weights, factors=factors)
+
+
+def _features(
+    rows: Checked, parameters: Mapping[str, Any], previous: Model | None, shards: Collective
+) -> tuple[Schema, Features]:
+    if previous:
+        return previous.schema, previous.schema.features(rows.table)
+    declared = parameters["categorical_features"]
+    declared = [] if declared is None or is_auto(declared) else list(declared)
+    return learn_schema(rows.table, declared, bin_limit(parameters), shards)

@@ -5,10 +5,11 @@ Importing scikit-learn takes a second, which a process that only loads and predi
 
 import copy
 import difflib
+import inspect
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-ROUTABLE = ("sample_weight", "X_val", "y_val", "sample_weight_val", "groups", "time", "callbacks")
+ROUTED = ("fit", "score", "predict", "predict_proba", "decision_function")
 UNCHANGED = "$UNCHANGED$"
 
 
@@ -46,9 +47,11 @@ class Protocol:
         if "_metadata_request" in vars(self):
             return copy.deepcopy(self._metadata_request)
         request = MetadataRequest(owner=type(self).__name__)
-        for name in ROUTABLE:
-            request.fit.add_request(param=name, alias=None)
-        request.score.add_request(param="sample_weight", alias=None)
+        for method in ROUTED:
+            function = getattr(self, method, None)
+            for name in inspect.signature(function).parameters if function else ():
+                if name not in ("X", "y"):
+                    getattr(request, method).add_request(param=name, alias=None)
         return request
 
     def set_fit_request(self, **aliases: bool | str | None) -> Self:
@@ -58,6 +61,13 @@ class Protocol:
     def set_score_request(self, **aliases: bool | str | None) -> Self:
         """Say which of `score`'s arguments a pipeline or a search should pass on."""
         return self._request("score", aliases)
+
+    def set_predict_request(self, **aliases: bool | str | None) -> Self:
+        """Say which of `predict`'s arguments a pipeline should pass on."""
+        for method in ("predict_proba", "decision_function"):
+            if hasattr(self, method):
+                self._request(method, aliases)
+        return self._request("predict", aliases)
 
     def _request(self, method: str, aliases: dict[str, Any]) -> Self:
         from sklearn import get_config

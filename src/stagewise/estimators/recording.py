@@ -6,22 +6,23 @@ import numpy as np
 
 from stagewise.backends.protocol import Examples
 from stagewise.estimators.base import Booster
-from stagewise.losses.catalog import Loss
+from stagewise.estimators.data import Checked
+from stagewise.losses.base import Loss, Truth
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix
-from stagewise.tables.schema import Schema
 from stagewise.training.fit import Outcome
 from stagewise.training.preparation import Problem
 from stagewise.training.progress import Progress
 
 
 def begin(
-    draft: Booster, names: list[Any] | None, schema: Schema, loss: Loss, parameters: dict[str, Any]
+    draft: Booster, rows: Checked, problem: Problem, loss: Loss, parameters: dict[str, Any]
 ) -> None:
     """Make the draft a model of no stages, which scorers and checkpoints can build on."""
-    draft.model_ = Model(schema, (), loss, np.zeros(loss.outputs), Forest.empty())
+    draft.model_ = Model(problem.schema, (), loss, np.zeros(loss.outputs), Forest.empty())
+    draft.argument_names_, names = rows.names, rows.table.names
     draft.params_, draft.members_, draft.validation_metrics_ = parameters, [], None
     draft.history_ = {"training_loss": np.empty(0), "validation_loss": None}
     vars(draft).pop("feature_names_in_", None)
@@ -48,6 +49,7 @@ def record(
         name: _continued(draft.history_.get(name), earlier, curve) for name, curve in curves.items()
     }
     draft.model_, draft.params_ = outcome.model, _resolved(parameters, outcome)
+    draft.params_ |= draft._resolved(outcome.model.loss)
     draft.members_ = [
         vars(each.settings) | {"n_estimators": each.stages, "weight": each.weight}
         for each in outcome.members
@@ -74,11 +76,14 @@ def _resolved(parameters: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
 def _measure(
     draft: Booster, scores: FloatMatrix, held: Examples, shards: Collective
 ) -> dict[str, float]:
-    weights = np.ones(len(held.targets)) if held.weights is None else held.weights
-    scores, targets, weights = (
-        np.concatenate(shards.gather(each), axis=-1) for each in (scores, held.targets, weights)
-    )
-    return draft._metrics(scores, targets, weights) | {"rows": len(targets)}
+    arrays = {name: getattr(held, name) for name in ("targets", "weights", "groups", "factors")}
+    joined = {
+        name: np.concatenate(shards.gather(each), axis=-1)
+        for name, each in (arrays | {"scores": scores}).items()
+        if each is not None
+    }
+    scores, truth = joined.pop("scores"), Truth(**joined)
+    return draft._metrics(scores, truth) | {"rows": truth.count}
 
 
 def _continued(earlier: Any, stages: int, curve: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.backends.protocol import Examples
 from stagewise.estimators.base import Booster
-from stagewise.estimators.inputs import Checked
+from stagewise.estimators.data import Checked
 from stagewise.runtime.spans import FloatMatrix
 from stagewise.training.monitor import Scorer
 
@@ -48,12 +48,17 @@ def bind_scorer(
         estimator._decode_targets(examples.targets),
         inspect.signature(function).parameters,
     )
-    weighs = examples.weights is not None and "sample_weight" in parameters
-    options = {"sample_weight": examples.weights} if weighs else {}
+    extras = {"sample_weight": examples.weights, "groups": examples.groups}
+    extras |= {"event": examples.targets > 0} if hasattr(estimator, "predict_survival") else {}
+    options = {
+        name: each for name, each in extras.items() if each is not None and name in parameters
+    }
     required = [
         each
         for each in parameters.values()
-        if each.default is each.empty and each.kind < each.VAR_POSITIONAL
+        if each.default is each.empty
+        and each.kind < each.VAR_POSITIONAL
+        and each.name not in options
     ]
     if len(required) == 2:
         return _bind_metric(
@@ -62,7 +67,7 @@ def bind_scorer(
     stand_in = copy.copy(estimator)
 
     def score(scores: FloatMatrix) -> float:
-        def recall(rows: Any) -> FloatMatrix:
+        def recall(rows: Any, _offset: Any = None) -> FloatMatrix:
             if rows is not X:
                 raise ValueError("during a fit, scoring can only predict the X that it is given")
             return scores.copy()
@@ -79,11 +84,11 @@ def _bind_metric(metric: Callable[[Any], float], estimator: Booster, examples: E
 
     def measure(scores: FloatMatrix) -> float:
         predictions = loss.link(scores)
-        return float(metric(predictions[:, 1] if predictions.shape[1:] == (2,) else predictions))
+        return float(metric(predictions[:, 1] if loss.link_name == "logistic" else predictions))
 
     perfect = loss.near_perfect_scores(targets)
     reversed_order = np.empty_like(perfect)
-    order = np.argsort(targets)
+    order = np.lexsort(perfect)
     reversed_order[:, order] = perfect[:, np.roll(order[::-1], 1)]
     sign = 1.0 if measure(perfect) >= measure(reversed_order) else -1.0
     return lambda scores: sign * measure(scores)

@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 from stagewise.kernels.codes import Splits
 from stagewise.kernels.simd import Vector, maximum, minimum
 from stagewise.runtime.jit import helper
-from stagewise.runtime.spans import ByteMatrix, Bytes, FloatMatrix, Floats, Indices, Integers, Span
+from stagewise.runtime.spans import (
+    ByteMatrix,
+    Bytes,
+    FloatMatrix,
+    Floats,
+    Indices,
+    IntegerMatrix,
+    Integers,
+    Span,
+)
 from stagewise.runtime.structs import Struct
 
 # `left` is the first of a node's two children, or 0. `key` names the node's random choices, by
@@ -45,6 +54,10 @@ class Growth(Struct):
     l2: float
     features_per_node: int
     batch_limit: int
+    # By feature, or empty for no constraint: which way it must move a score, if either, and
+    # a bit for each group of features that it may share a path with.
+    directions: Floats
+    memberships: IntegerMatrix
 
     nodes: Nodes
     candidates: Candidates
@@ -64,7 +77,10 @@ class Tree(Struct):
     gains: Floats
     category_sets: Bytes
     counts: Integers  # Of rows in each leaf.
-    values: FloatMatrix  # By output, if the tree serves several, and leaf.
+    # By output, if the tree serves several, and leaf.
+    gradients: FloatMatrix
+    hessians: FloatMatrix
+    values: FloatMatrix
     split_count: int = 0
     set_bytes: int = 0
 

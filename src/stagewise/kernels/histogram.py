@@ -210,7 +210,7 @@ def _spare_tile(work: Workspace, spare: int, block: int, tile: int) -> Integers:
 
 
 @kernel
-def _add_sparse(
+def add_sparse(
     work: Workspace, number: int, rows: Indices, adding: bool, closing: bool, thread: int
 ) -> None:
     piece, staging = work.pieces[number], work.staging[thread]
@@ -230,6 +230,9 @@ def _add_sparse(
         )
         if piece.whole:
             finish_tile(work, piece.job, tile, thread)
+
+
+_add_sparse = add_sparse.on_demand()
 
 
 @kernel

@@ -27,9 +27,9 @@ def make_shuffles() -> Indices:
 
 @kernel
 def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
-    """List the root's rows. A row left out loses its gradient, so that it moves no leaf."""
+    """List the root's rows. Those left out have no say in the splits, but do in the leaves."""
     start, stop = work.stripe_starts[stripe], work.stripe_starts[stripe + 1]
-    rows, gradients, end = work.rows[0], work.gradients[work.followed], start
+    rows, end = work.rows[0], start
     key, limit, first_row = work.sample_key, work.sample_limit, work.first_row
     if limit == EVERY_ROW:
         for row in range(start, stop):
@@ -43,7 +43,6 @@ def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
                 bits = draw(key, (first_row + row) >> 2)
             chosen = int((bits >> quarter * DRAW_BITS) & (EVERY_ROW - 1) < limit)
             rows[end] = row
-            gradients[row] &= -chosen
             end += chosen
     work.ranges[0][2 * stripe], work.ranges[0][2 * stripe + 1] = start, end
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from stagewise.kernels.categories import keys_of, sort_categories, write_category_set
 from stagewise.kernels.codes import Record
+from stagewise.kernels.constraints import limits_of, within_limits
 from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.gain import left_side, make_parent, score_split, separation, to_gain
 from stagewise.kernels.growth import TIE, beats, shrink
@@ -18,52 +19,13 @@ from stagewise.kernels.simd import (
     where,
 )
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, read_bin, tile_of
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.jit import Kernel, helper, kernel
 from stagewise.runtime.spans import Integers, view
 
 # A thread's sorting area starts with a scan's results: each lane's gain, then each lane's bin.
 RESULT_WORDS = 2 * LANES
 # Far wider than a tie, so that what one thread has found never changes which split wins.
 MARGIN = 1 - 1e-6
-
-
-@kernel
-def _scan(
-    work: Workspace,
-    side: int,
-    cells: Integers,
-    lanes: int,
-    gradient: int,
-    packed: int,
-    first: int,
-    out: Integers,
-) -> None:
-    """The best threshold in each of `lanes` (a bit each), with the left side from bin `first` on.
-
-    Most thresholds fall short of the best that any thread has found for the node, which a few
-    multiplications can tell. Only the rest are scored, so a lane that cannot win may report none.
-    """
-    parent, floor = make_parent(work.growth, work.fixed, gradient, packed), work.floors[side]
-    wanted, shrunk = (lanes >> lane_numbers(LANES)) & 1 == 1, shrink(parent.gradient, parent.l1)
-    # The most that L1 can add to a separation.
-    slack = where(wanted, parent.gradient * parent.gradient - shrunk * shrunk, -np.inf)
-    bar, best = floor * MARGIN - slack, full(LANES, 0.0)
-    left_gradient = left_packed = best_bin = full(LANES, 0)
-    for code in range(first, len(cells) // BIN_WORDS):
-        more_gradient, more_packed = read_bin(cells, code)
-        left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
-        left, weight, count = left_side(parent, left_gradient, left_packed)
-        numerator, denominator = separation(left, weight, parent.gradient, parent.weights)
-        if any_lane(numerator > bar * denominator):
-            score = score_split(parent, left, weight, count)
-            better = wanted & (score > best * TIE)
-            best, best_bin = where(better, score, best), where(better, code, best_bin)
-            floor = maximum(floor, largest_lane(best))
-            bar = floor * MARGIN - slack
-    if floor > work.floors[side]:
-        work.floors[side] = floor
-    store(view(out, np.float64), 0, to_gain(parent, best))
-    store(out, LANES, best_bin)
 
 
 @helper
@@ -73,6 +35,85 @@ def sum_lane(cells: Integers, lane: int, first: int, last: int) -> tuple[int, in
         gradient += cells[code * BIN_WORDS + cell_of(lane)]
         packed += cells[code * BIN_WORDS + cell_of(lane) + 1]
     return gradient, packed
+
+
+@helper
+def node_sums(work: Workspace, number: int, tile: int) -> tuple[int, int]:
+    """A node's two words. The root's are not known before its histogram is."""
+    if number == 0:
+        return sum_lane(tile_of(work, 0, tile), 0, 0, work.layout.tiles[tile].height - 1)
+    node = work.growth.nodes[number]
+    return node.gradient, (node.hessian << work.fixed.count_bits) + node.count
+
+
+def _make_scan(
+    is_bounded: bool,
+) -> Kernel[[Workspace, int, int, int, Integers, int, int, Integers], None]:
+    def scan(
+        work: Workspace,
+        node: int,
+        tile: int,
+        side: int,
+        cells: Integers,
+        lanes: int,
+        first: int,
+        out: Integers,
+    ) -> None:
+        """The best threshold in each of `lanes` (a bit each), with the left side from bin `first`.
+
+        Most thresholds fall short of the best that any thread has found for the node, which a few
+        multiplications can tell. Only the rest are scored, so a lane that cannot win may report
+        none.
+        """
+        gradient, packed = node_sums(work, node, tile)
+        parent, floor = make_parent(work.growth, work.fixed, gradient, packed), work.floors[side]
+        wanted, shrunk = (lanes >> lane_numbers(LANES)) & 1 == 1, shrink(parent.gradient, parent.l1)
+        # The most that L1 can add to a separation.
+        slack = where(wanted, parent.gradient * parent.gradient - shrunk * shrunk, -np.inf)
+        bar, best = floor * MARGIN - slack, full(LANES, 0.0)
+        left_gradient = left_packed = best_bin = full(LANES, 0)
+        if is_bounded:
+            limits = limits_of(work, node, tile)
+        for code in range(first, len(cells) // BIN_WORDS):
+            more_gradient, more_packed = read_bin(cells, code)
+            left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
+            left, weight, count = left_side(parent, left_gradient, left_packed)
+            numerator, denominator = separation(left, weight, parent.gradient, parent.weights)
+            if any_lane(numerator > bar * denominator):
+                score = score_split(parent, left, weight, count)
+                if is_bounded:
+                    score = within_limits(limits, parent, left, weight, code, score)
+                better = wanted & (score > best * TIE)
+                best, best_bin = where(better, score, best), where(better, code, best_bin)
+                floor = maximum(floor, largest_lane(best))
+                bar = floor * MARGIN - slack
+        if floor > work.floors[side]:
+            work.floors[side] = floor
+        store(view(out, np.float64), 0, to_gain(parent, best))
+        store(out, LANES, best_bin)
+
+    return kernel(scan, "_bounded" * is_bounded)
+
+
+_free_scan, bounded_scan = _make_scan(False), _make_scan(True)
+_bounded_scan = bounded_scan.on_demand()
+
+
+@helper
+def _scan(
+    work: Workspace,
+    node: int,
+    tile: int,
+    side: int,
+    cells: Integers,
+    lanes: int,
+    first: int,
+    out: Integers,
+) -> None:
+    if len(work.growth.directions):
+        _bounded_scan(work, node, tile, side, cells, lanes, first, out)
+    else:
+        _free_scan(work, node, tile, side, cells, lanes, first, out)
 
 
 @helper
@@ -107,15 +148,6 @@ def best_place(work: Workspace, side: int) -> int:
 
 
 @helper
-def node_sums(work: Workspace, number: int, tile: int) -> tuple[int, int]:
-    """A node's two words. The root's are not known before its histogram is."""
-    if number == 0:
-        return sum_lane(tile_of(work, 0, tile), 0, 0, work.layout.tiles[tile].height - 1)
-    node = work.growth.nodes[number]
-    return node.gradient, (node.hessian << work.fixed.count_bits) + node.count
-
-
-@helper
 def allowed_lanes(work: Workspace, side: int, tile: int) -> int:
     lanes = 0
     for lane in range(work.layout.tiles[tile].lanes):
@@ -124,7 +156,25 @@ def allowed_lanes(work: Workspace, side: int, tile: int) -> int:
 
 
 @kernel
-def _search_tile(
+def search_categories(work: Workspace, node: int, side: int, tile: int, thread: int) -> None:
+    cells, (gradient, packed) = tile_of(work, node, tile), node_sums(work, node, tile)
+    lanes = allowed_lanes(work, side, tile) & work.layout.tiles[tile].categorical
+    place, results = side * len(work.layout.tiles) + tile, work.sorting[thread]
+    area, best = results[RESULT_WORDS:], work.found[place]
+    ordered = area[: BIN_WORDS * sort_categories(work, tile, cells, lanes, gradient, packed, area)]
+    _scan(work, node, tile, side, ordered, lanes, 0, results)
+    lane = take_best(work, place, tile, lanes, results)
+    if lane >= 0:
+        left = sum_lane(ordered, lane, 0, best.bin)
+        set_sides(best, left, gradient, packed, work.fixed.count_bits)
+        write_category_set(work, place, ordered, lane, keys_of(area, cells, lane))
+
+
+_search_categories = search_categories.on_demand()
+
+
+@kernel
+def search_tile(
     work: Workspace, node_number: int, side: int, tile_number: int, thread: int
 ) -> None:
     layout, bits = work.layout, work.fixed.count_bits
@@ -143,24 +193,18 @@ def _search_tile(
         lanes = allowed & ~tile.categorical & (-1 if first else gaps)
         if not lanes:
             continue
-        _scan(work, side, cells, lanes, gradient, packed, first, results)
+        _scan(work, node_number, tile_number, side, cells, lanes, first, results)
         for lane in range(LANES):  # Missing values alone on the left were tried on the right.
             lanes &= ~((results[LANES + lane] == 0) << lane)
         lane = take_best(work, place, tile_number, lanes, results)
         if lane >= 0:
             set_sides(best, sum_lane(cells, lane, first, best.bin), gradient, packed, bits)
             best.missing_right = first if gaps >> lane & 1 else best.right_count > best.left_count
-    lanes = allowed & tile.categorical
-    if lanes:
-        area = results[RESULT_WORDS:]
-        ordered = area[
-            : BIN_WORDS * sort_categories(work, tile_number, cells, lanes, gradient, packed, area)
-        ]
-        _scan(work, side, ordered, lanes, gradient, packed, 0, results)
-        lane = take_best(work, place, tile_number, lanes, results)
-        if lane >= 0:
-            set_sides(best, sum_lane(ordered, lane, 0, best.bin), gradient, packed, bits)
-            write_category_set(work, place, ordered, lane, keys_of(area, cells, lane))
+    if allowed & tile.categorical:
+        _search_categories(work, node_number, side, tile_number, thread)
+
+
+_search_tile = search_tile.on_demand()
 
 
 @kernel

@@ -1,18 +1,22 @@
 """The CPU's answer to a batch: partition the rows, plan the histograms, and pick the splits."""
 
-from stagewise.kernels.growth import is_searchable
+from stagewise.kernels.constraints import hand_down, list_permitted
+from stagewise.kernels.growth import Tree, is_searchable
 from stagewise.kernels.histogram import build_task, leftover_task
 from stagewise.kernels.maths import draw
 from stagewise.kernels.partition import partition_task, sample_task
 from stagewise.kernels.plan import plan_pieces
 from stagewise.kernels.scan import best_place
-from stagewise.kernels.simd import maximum
-from stagewise.kernels.symmetric import level_task, share_split
-from stagewise.kernels.workspace import Workspace
+from stagewise.kernels.simd import maximum, minimum
+from stagewise.kernels.symmetric import search_level
+from stagewise.kernels.workspace import Layout, Workspace
 from stagewise.runtime.jit import call, helper, kernel
 from stagewise.runtime.team import spread
 
 PARTITION_ROWS_PER_THREAD = 1500
+
+_search_level = search_level.on_demand()
+_hand_down, _list_permitted = hand_down.on_demand(), list_permitted.on_demand()
 
 
 @helper
@@ -44,8 +48,11 @@ def _free_slot(work: Workspace) -> int:
 def _allow_features(work: Workspace, node: int, side: int) -> None:
     """Draw exactly `features_per_node` features, each set as likely as any other."""
     varying, allowed, key = work.layout.varying, work.allowed[side], work.growth.nodes[node].key
-    wanted = work.growth.features_per_node
-    for place in range(len(varying) if wanted < len(varying) else 0):
+    wanted, is_limited = work.growth.features_per_node, len(work.masks) > 0
+    if is_limited:  # The same share of those that the node's path permits.
+        permitted = work.permitted[: _list_permitted(work, node, side)]
+        wanted, varying = -(-wanted * len(permitted) // len(varying)), permitted
+    for place in range(len(varying) if is_limited or wanted < len(varying) else 0):
         chosen = ((draw(key, place) >> 32) * (len(varying) - place)) >> 31 < wanted
         allowed[varying[place]] = chosen
         wanted -= chosen
@@ -101,6 +108,8 @@ def _pick(work: Workspace, number: int, side: int) -> None:
 def _divide_rows(work: Workspace) -> None:
     growth, stripes, rows = work.growth, len(work.stripe_starts) - 1, 0
     work.job_count = 0
+    if len(growth.directions) or len(work.masks):
+        _hand_down(work)
     if growth.batch_size == 0:
         for slot in range(len(work.owner_of)):
             work.owner_of[slot] = -1
@@ -124,10 +133,18 @@ def search(work: Workspace) -> None:
         work.reduced = True
         spread(board, leftover_task, work, work.leftover_count, threads)
     if work.growth.symmetric:
-        spread(board, level_task, work, len(work.layout.tiles), threads)
-        share_split(work)
+        _search_level(work)
         return
     for number in range(work.job_count):
         _pick(work, work.jobs[number].built, 2 * number)
         if work.jobs[number].derived >= 0:
             _pick(work, work.jobs[number].derived, 2 * number + 1)
+
+
+@kernel
+def restore_bins(layout: Layout, tree: Tree) -> None:
+    """Turn splits between merged bins into the same splits between the original ones."""
+    for number in range(tree.split_count if len(layout.merged_ends) else 0):
+        split = tree.splits[number]
+        place = layout.merged_starts[split.feature]
+        split.bin = layout.merged_ends[place + minimum(split.bin, layout.bin_counts[split.feature])]

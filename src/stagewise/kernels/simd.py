@@ -265,15 +265,26 @@ def any_lane(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
 
 
-@primitive(lambda lanes: lanes.dtype(lanes))
-def largest_lane(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`largest_lane(lanes)`: their maximum."""
-    lanes, count = values[0], signature.args[0].count
+def _fold(builder: Any, lanes: Any, combine: Any) -> Any:
+    count = lanes.type.count
     while count > 1:
         count //= 2
-        halves = [_shuffle(builder, lanes, lanes, list(range(at, at + count))) for at in (0, count)]
-        lanes = builder.select(_compare(builder, signature.return_type, ">", *halves), *halves)
+        lanes = combine(
+            *(_shuffle(builder, lanes, lanes, list(range(at, at + count))) for at in (0, count))
+        )
     return builder.extract_element(lanes, _INDEX(0))
+
+
+@primitive(lambda lanes: lanes.dtype(lanes))
+def largest_lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`largest_lane(lanes)`: their maximum."""
+    return _fold(builder, values[0], lambda *halves: _maximum(context, builder, signature, halves))
+
+
+@primitive(lambda lanes: lanes.dtype(lanes))
+def sum_lanes(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    """`sum_lanes(floats)`: their sum, in the same order on every machine."""
+    return _fold(builder, values[0], builder.fadd)
 
 
 def _shuffle_bytes(builder: Any, table: Any, indices: Any) -> Any:

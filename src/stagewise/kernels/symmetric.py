@@ -6,6 +6,7 @@ nothing from it stays whole, and waits for the next level's. Categorical feature
 
 import numpy as np
 
+from stagewise.kernels.constraints import limits_of, within_limits
 from stagewise.kernels.gain import left_side, make_parent, score_split, to_gain
 from stagewise.kernels.growth import TIE, is_open
 from stagewise.kernels.scan import (
@@ -19,29 +20,37 @@ from stagewise.kernels.scan import (
 )
 from stagewise.kernels.simd import full, load, store, where
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, read_bin, tile_of
-from stagewise.runtime.jit import kernel
+from stagewise.runtime.jit import Kernel, kernel
 from stagewise.runtime.spans import Floats, view
+from stagewise.runtime.team import spread
 
 
-@kernel
-def _add_scores(work: Workspace, node: int, tile: int, first: int, sums: Floats) -> int:
-    """Add a node's part to each threshold's sum. Returns the lanes that have missing values."""
-    cells, (gradient, packed) = tile_of(work, node, tile), node_sums(work, node, tile)
-    parent = make_parent(work.growth, work.fixed, gradient, packed)
-    left_gradient = left_packed = full(LANES, 0)
-    share, gaps = 1 / parent.weights, 0
-    for code in range(first, len(cells) // BIN_WORDS):
-        more_gradient, more_packed = read_bin(cells, code)
-        left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
-        left, weight, count = left_side(parent, left_gradient, left_packed)
-        store(
-            sums,
-            code * LANES,
-            load(sums, code * LANES, LANES) + score_split(parent, left, weight, count) * share,
-        )
-    for lane in range(LANES):
-        gaps |= (cells[cell_of(lane) + 1] != 0) << lane
-    return gaps
+def _make_add_scores(is_bounded: bool) -> Kernel[[Workspace, int, int, int, Floats], int]:
+    def add_scores(work: Workspace, node: int, tile: int, first: int, sums: Floats) -> int:
+        """Add a node's part to each threshold's sum. Returns the lanes that have missing values."""
+        cells, (gradient, packed) = tile_of(work, node, tile), node_sums(work, node, tile)
+        parent = make_parent(work.growth, work.fixed, gradient, packed)
+        left_gradient = left_packed = full(LANES, 0)
+        share, gaps = 1 / parent.weights, 0
+        if is_bounded:
+            limits = limits_of(work, node, tile)
+        for code in range(first, len(cells) // BIN_WORDS):
+            more_gradient, more_packed = read_bin(cells, code)
+            left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
+            left, weight, count = left_side(parent, left_gradient, left_packed)
+            score = score_split(parent, left, weight, count)
+            if is_bounded:
+                score = within_limits(limits, parent, left, weight, code, score)
+            store(sums, code * LANES, load(sums, code * LANES, LANES) + score * share)
+        for lane in range(LANES):
+            gaps |= (cells[cell_of(lane) + 1] != 0) << lane
+        return gaps
+
+    return kernel(add_scores, "_bounded" * is_bounded)
+
+
+_add_scores, add_bounded_scores = _make_add_scores(False), _make_add_scores(True)
+_add_bounded_scores = add_bounded_scores.on_demand()
 
 
 @kernel
@@ -57,7 +66,9 @@ def level_task(work: Workspace, tile: int, thread: int) -> None:
             sums[word] = 0.0
         gaps = 0
         for node in range(growth.node_count):
-            if is_open(growth, node):
+            if is_open(growth, node) and len(growth.directions):
+                gaps |= _add_bounded_scores(work, node, tile, first, sums)
+            elif is_open(growth, node):
                 gaps |= _add_scores(work, node, tile, first, sums)
         best, best_bin = full(LANES, 0.0), full(LANES, 0)
         for code in range(1, height):
@@ -74,8 +85,9 @@ def level_task(work: Workspace, tile: int, thread: int) -> None:
 
 
 @kernel
-def share_split(work: Workspace) -> None:
-    """Make the level's split each open node's candidate."""
+def search_level(work: Workspace) -> None:
+    """Find the level's split, and make it each open node's candidate."""
+    spread(work.board, level_task, work, len(work.layout.tiles), len(work.staging))
     growth, tile, lane = work.growth, best_place(work, 0), 0
     best = work.found[tile]
     while best.gain and work.layout.features[tile][lane] != best.feature:
@@ -89,7 +101,11 @@ def share_split(work: Workspace) -> None:
                 growth.candidates[node],
             )
             left, weight, count = left_side(parent, full(LANES, sums[0]), full(LANES, sums[1]))
-            split.gain = to_gain(parent, score_split(parent, left, weight, count))[0]
+            score = score_split(parent, left, weight, count)
+            if len(growth.directions):
+                limits = limits_of(work, node, tile)
+                score = within_limits(limits, parent, left, weight, best.bin, score)
+            split.gain = to_gain(parent, score)[lane]
             split.feature, split.bin, split.set_bytes = best.feature, best.bin, 0
             set_sides(split, sums, gradient, packed, work.fixed.count_bits)
             has_gaps = cells[cell_of(lane) + 1] != 0

@@ -20,6 +20,7 @@ from stagewise.runtime.jit import helper
 from stagewise.runtime.spans import (
     ByteMatrix,
     Bytes,
+    FloatMatrix,
     Floats,
     IndexMatrix,
     Indices,
@@ -67,6 +68,9 @@ class Layout(Struct):
     varying: Integers  # The features that are in a tile, in order.
     row_words: Integers
     row_count: int
+    # By feature, if bins are merged: the original bin at which each merged one ends.
+    merged_starts: Integers = UNSET
+    merged_ends: Indices = UNSET
     # For each sparse block, from its `start`: where each row's entries begin.
     entry_starts: Integers
     entry_cells: Indices  # Counted from the block's first cell.
@@ -109,6 +113,12 @@ class Workspace(Struct):
     floors: Floats  # By job and side: a score that some split has reached.
     found: Candidates  # By job, side and tile.
     found_sets: ByteMatrix
+
+    # Under constraints, by node: the least and the most that its gradient over its weight may be,
+    # and the groups that hold all of its path's features. A last mask serves a symmetric level.
+    bounds: FloatMatrix
+    masks: IntegerMatrix
+    permitted: Integers
 
     reduce: int = 0  # If not 0, a callback that sums the jobs' built slots over the shards.
     reduced: bool = False

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from stagewise.runtime.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = b"STAGEWISE\r\n\x00"
 _PREFIX = struct.Struct(f"<{len(MAGIC)}sIQ")  # The magic, the version, the header's length.
 _CHECKSUM_BYTES = 32

@@ -21,6 +21,7 @@ ARRAY_TYPES = {
     "category_sets": np.uint8,
     "values": np.float64,
     "counts": np.int64,
+    "rates": np.float64,
 }
 
 
@@ -31,7 +32,9 @@ class Forest:
     So a tree has one more leaf than splits, and no list of splits can form a cycle.
     """
 
-    split_counts: Indices  # For each tree.
+    # For each tree.
+    split_counts: Indices
+    rates: Floats  # The share of its step that it took.
     # For each split.
     features: Indices
     divided_leaves: Indices

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.losses.catalog import Loss
+from stagewise.losses.base import Loss
+from stagewise.model.calibration import Calibration, anchors
 from stagewise.model.forest import Forest
 from stagewise.model.predictor import Predictor
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers
-from stagewise.tables.derived import Derivation, derive
+from stagewise.tables.derived import Derivation, derive, source_columns
 from stagewise.tables.features import Features
 from stagewise.tables.schema import Schema
 from stagewise.tables.table import Table
@@ -28,6 +29,9 @@ class Model:
     loss: Loss
     baseline: Floats
     forest: Forest
+    needs_offset: bool = False
+    calibration: Calibration | None = None
+    curve: FloatMatrix | None = None  # Of a survival loss.
 
     @property
     def stage_count(self) -> int:
@@ -47,6 +51,10 @@ class Model:
         derived = np.full(sum(each.width for each in self.derivations), -1)
         return np.append(self.schema.category_counts, derived)
 
+    @cached_property
+    def source_columns(self) -> Integers:
+        return source_columns(self.schema.feature_columns, self.derivations)
+
     def features(self, table: Table, owner: str = "the model") -> Features:
         return derive(self.schema.features(table, owner), self.derivations)
 
@@ -54,16 +62,25 @@ class Model:
         """Leave out the predictor, which holds addresses."""
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
-    def _start(self, features: Features) -> FloatMatrix:
-        return np.repeat(self.baseline[:, None], features.row_count, axis=1)
+    def _start(self, features: Features, offsets: FloatMatrix | None) -> FloatMatrix:
+        scores = np.repeat(self.baseline[:, None], features.row_count, axis=1)
+        return scores if offsets is None else scores + offsets
 
-    def scores(self, features: Features, n_jobs: int | None) -> FloatMatrix:
-        scores = self._start(features)
+    def scores(
+        self, features: Features, n_jobs: int | None, offsets: FloatMatrix | None = None
+    ) -> FloatMatrix:
+        scores = self._start(features, offsets)
         self.predictor.add_scores(features, scores, n_jobs)
         return scores
 
-    def staged_scores(self, features: Features, n_jobs: int | None) -> Iterator[FloatMatrix]:
-        scores, forest, per_stage = self._start(features), self.forest, self.trees_per_stage
+    def staged_scores(
+        self, features: Features, n_jobs: int | None, offsets: FloatMatrix | None = None
+    ) -> Iterator[FloatMatrix]:
+        scores, forest, per_stage = (
+            self._start(features, offsets),
+            self.forest,
+            self.trees_per_stage,
+        )
         by_tree = scores.reshape(per_stage, len(forest.values), features.row_count)
         step = per_stage * max(1, LEAVES_AT_ONCE // max(1, per_stage * features.row_count))
         for first in range(0, len(forest.split_counts), step):
@@ -75,14 +92,23 @@ class Model:
                 if (tree + 1) % per_stage == 0:
                     yield scores.copy()
 
+    @cached_property
+    def _spread_predictor(self) -> Predictor:
+        assert self.calibration
+        added = np.full(len(self.calibration.centres), -1)
+        return Predictor(self.calibration.spread, np.append(self.schema.category_counts, added))
+
+    def spreads(self, features: Features, scores: FloatMatrix, n_jobs: int | None) -> FloatMatrix:
+        """The likely sizes of the errors, in the calibration's units."""
+        predictions, own = anchors(self.loss, scores), len(self.schema.category_counts)
+        logs = np.zeros(predictions.shape)
+        inputs = features.select(slice(own)).extended(list(predictions))
+        self._spread_predictor.add_scores(inputs, logs, n_jobs)
+        return np.exp(logs)
+
     def importances(self) -> Floats:
         """Each column's share of the gain of all splits. Two that make a feature share its gain."""
-        own, forest = len(self.schema.category_counts), self.forest
-        by_feature = np.bincount(forest.features, forest.gains, len(self.category_counts)).astype(
-            float
-        )
-        sources = (each.features for each in self.derivations for _ in range(each.width))
-        for features, gain in zip(sources, by_feature[own:], strict=True):
-            by_feature[list(features)] += gain / len(features)
-        gains = np.bincount(self.schema.feature_columns, by_feature[:own])
+        sources, forest = self.source_columns, self.forest
+        by_feature = np.bincount(forest.features, forest.gains, sources.shape[1])
+        gains = np.bincount(sources.ravel(), np.tile(by_feature, 2))
         return np.asarray(gains / (gains.sum() or 1.0))

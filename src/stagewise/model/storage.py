@@ -5,7 +5,11 @@ from typing import Any, get_args
 import numpy as np
 
 from stagewise.kernels.codes import set_size
-from stagewise.losses.catalog import LOSSES
+from stagewise.losses.base import Loss
+from stagewise.losses.catalog import loss_from_header, loss_to_header
+from stagewise.losses.ranking import Pairwise
+from stagewise.losses.survival import Survival
+from stagewise.model.calibration import Calibration
 from stagewise.model.container import Arrays, Header, require
 from stagewise.model.forest import ARRAY_TYPES, Forest
 from stagewise.model.model import Model
@@ -19,13 +23,20 @@ from stagewise.tables.times import find_zone
 
 def model_to_parts(model: Model) -> tuple[Header, Arrays]:
     header: Header = {
-        "loss": model.loss.name,
+        **loss_to_header(model.loss),
+        "needs_offset": model.needs_offset,
         "names": model.schema.names,
         "columns": [_meaning_to_header(meaning) for meaning in model.schema.meanings],
         "derived": [],
         "leaf_width": len(model.forest.values),
     }
     arrays = {"baseline": model.baseline, **model.forest.arrays()}
+    if model.curve is not None:
+        arrays["curve"] = model.curve
+    if calibration := model.calibration:
+        header["calibration_rows"] = calibration.rows
+        arrays |= {"levels": calibration.levels, "centres": calibration.centres}
+        arrays |= {f"spread/{name}": each for name, each in calibration.spread.arrays().items()}
     for number, each in enumerate(model.derivations):
         if isinstance(each, Lookup):
             arrays |= {f"keys/{number}": each.keys, f"table/{number}": each.table}
@@ -50,24 +61,57 @@ def model_from_parts(header: Header, arrays: Arrays) -> Model:
         or (_are(names, str) and len(set(names)) == len(names) == len(schema.meanings)),
         "bad column names",
     )
-    loss = LOSSES[header["loss"]](len(baseline))
-    require(
-        len(baseline) > 1 if loss.couples_outputs else len(baseline) == 1, "a bad number of outputs"
-    )
     require(baseline.dtype == np.float64 and np.isfinite(baseline).all(), "a bad starting score")
-    require(
-        all(arrays[name].dtype == kind for name, kind in ARRAY_TYPES.items()), "bad array types"
-    )
+    loss = loss_from_header(header, len(baseline))
+    _check_loss(loss)
     require(header["leaf_width"] in (1, loss.outputs), "a bad width of leaf")
-    values = arrays["values"].reshape(header["leaf_width"], len(arrays["counts"]))
-    forest = Forest(**{name: arrays[name] for name in ARRAY_TYPES} | {"values": values})
-    derivations = tuple(
-        _derivation(each, number, arrays, schema) for number, each in enumerate(header["derived"])
+    model = Model(
+        schema,
+        tuple(
+            _derivation(each, number, arrays, schema)
+            for number, each in enumerate(header["derived"])
+        ),
+        loss,
+        baseline,
+        _forest(arrays, "", header["leaf_width"]),
+        bool(header.get("needs_offset")),
+        _calibration(header, arrays, schema, loss) if "calibration_rows" in header else None,
+        arrays["curve"].astype(np.float64).reshape(2, -1) if "curve" in arrays else None,
     )
-    model = Model(schema, derivations, loss, baseline, forest)
-    _check_sizes(forest, model.trees_per_stage)
-    _check_splits(forest, model.category_counts)
+    check_forest(model.forest, model.trees_per_stage, model.category_counts)
     return model
+
+
+def _check_loss(loss: Loss) -> None:
+    is_single = loss.link_name == "logistic" or isinstance(loss, Pairwise | Survival)
+    least = 2 if loss.link_name in ("softmax", "ordinal", "labels") else 1
+    require(loss.outputs == 1 if is_single else loss.outputs >= least, "a bad number of outputs")
+    needed = loss.name in ("huber", "quantile", "quantiles", "tweedie", "aft")
+    require(loss.parameters or not needed, "a bad loss")
+
+
+def _forest(arrays: Arrays, prefix: str, width: int) -> Forest:
+    parts = {name: arrays[prefix + name] for name in ARRAY_TYPES}
+    require(all(parts[name].dtype == kind for name, kind in ARRAY_TYPES.items()), "bad array types")
+    return Forest(**parts | {"values": parts["values"].reshape(width, len(parts["counts"]))})
+
+
+def _calibration(header: Header, arrays: Arrays, schema: Schema, loss: Loss) -> Calibration:
+    rows, centres, spread = (
+        header["calibration_rows"],
+        arrays["centres"],
+        _forest(arrays, "spread/", 1),
+    )
+    targets = 1 if loss.is_for_classes or loss.link_name == "sort" else loss.outputs
+    require(
+        type(rows) is int
+        and 0 < rows < 2**63
+        and len(centres) == targets
+        and len(arrays["levels"]),
+        "a bad calibration",
+    )
+    check_forest(spread, targets, np.append(schema.category_counts, np.full(targets, -1)))
+    return Calibration(arrays["levels"].reshape(targets, -1), rows, centres, spread)
 
 
 def _derivation(header: Header, number: int, arrays: Arrays, schema: Schema) -> Derivation:
@@ -111,6 +155,11 @@ def _meaning_from_header(header: Header) -> Meaning:
     return Meaning(kind, dict(zip(labels, codes, strict=True)), origin, zone)
 
 
+def check_forest(forest: Forest, trees_per_stage: int, category_counts: Integers) -> None:
+    _check_sizes(forest, trees_per_stage)
+    _check_splits(forest, category_counts)
+
+
 def _check_sizes(forest: Forest, trees_per_stage: int) -> None:
     trees, splits = len(forest.split_counts), forest.starts[-1]
     require(
@@ -127,6 +176,8 @@ def _check_sizes(forest: Forest, trees_per_stage: int) -> None:
     )
     require(all(len(array) == splits for array in by_split), "the splits' arrays differ in size")
     require(len(forest.counts) == splits + trees, "a bad number of leaves")
+    require((forest.counts >= 0).all(), "a negative count")
+    require(len(forest.rates) == trees and (forest.rates > 0).all(), "a bad rate")
     require(
         np.isfinite(forest.values).all() and np.isfinite(forest.gains).all(),
         "a value is not finite",

@@ -33,7 +33,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_COMPILED_FOLDERS = ("runtime", "kernels", "losses")
+_COMPILED_SOURCES = ("runtime/*.py", "kernels/*.py", "losses/formulas.py")
 _HELPERS: set[Any] = set()
 _KERNELS: list["Kernel[Any, Any]"] = []
 
@@ -92,6 +92,25 @@ class Kernel(Generic[Arguments, Result]):
             words += kind.describe(cast(Any, argument)) if isinstance(kind, Span) else [argument]
         return self._call(*words)
 
+    def on_demand(self) -> Callable[Arguments, Result]:
+        """A way to call it that is not compiled with the caller. Python must `link` it first.
+
+        So a first fit does not wait for the kernels of features that it does not use.
+        """
+        self._slot, name = ctypes.c_int64(), f"{self.symbol}.slot"
+        binding.add_symbol(name, ctypes.addressof(self._slot))
+
+        def call_linked(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            slot = builder.module.globals.get(name) or ir.GlobalVariable(builder.module, WORD, name)
+            result = context.get_value_type(signature.return_type)
+            kind = ir.FunctionType(result, [value.type for value in values])
+            return builder.call(builder.inttoptr(builder.load(slot), kind.as_pointer()), values)
+
+        return primitive(lambda *_arguments: self._numba_type_.sig)(call_linked)
+
+    def link(self) -> None:
+        self._slot.value = self.address
+
 
 kernel = Kernel
 
@@ -132,8 +151,8 @@ def _digest() -> str:
     """All that machine code depends on. So no cache file ever has two meanings to race over."""
     machine = cpu_target.target_context.codegen().magic_tuple()
     digest = hashlib.sha256(repr((machine, config.BOUNDSCHECK)).encode())
-    for folder in _COMPILED_FOLDERS:
-        for path in sorted((Path(__file__).parents[1] / folder).glob("*.py")):
+    for pattern in _COMPILED_SOURCES:
+        for path in sorted(Path(__file__).parents[1].glob(pattern)):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

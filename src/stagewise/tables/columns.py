@@ -46,6 +46,7 @@ class Labels:
     codes: NDArray[Any]  # Positions in `labels`, or -1 for missing. A label may have no rows.
     labels: Sequence[Any]
     is_declared: bool = False  # As categories, by the column's type.
+    is_ordered: bool = False  # Whether the type puts `labels` in order.
 
     def missing(self) -> NDArray[np.bool_]:
         return self.codes < 0

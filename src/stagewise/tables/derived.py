@@ -81,3 +81,12 @@ def derive(features: Features, derivations: Sequence[Derivation]) -> Features:
         return features
     read = cache(features.vector)
     return features.extended([vector for each in derivations for vector in each.compute(read)])
+
+
+def source_columns(feature_columns: Integers, derivations: Sequence[Derivation]) -> Integers:
+    """Two rows: the two columns that each feature comes from, or the same one twice."""
+    pairs = [
+        (each.features[0], each.features[-1]) for each in derivations for _ in range(each.width)
+    ]
+    derived = feature_columns[np.array(pairs, np.int64).reshape(-1, 2).T]
+    return np.concatenate([np.tile(feature_columns, (2, 1)), derived], axis=1)

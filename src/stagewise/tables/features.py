@@ -38,6 +38,11 @@ class Features:
             return replace(self, sparse=self.sparse[:, features])
         return replace(self, sources=np.ascontiguousarray(self.sources[features]))
 
+    def take(self, rows: NDArray[np.int32]) -> Self:
+        if self.sparse is not None:
+            return replace(self, sparse=self.sparse[rows], row_count=len(rows))
+        return self.from_matrix(self.read(rows).T)
+
     def extended(self, vectors: Sequence[NDArray[Any]]) -> "Features":
         if self.sparse is not None:
             scipy = sys.modules["scipy.sparse"]

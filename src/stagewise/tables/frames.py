@@ -15,7 +15,8 @@ def from_pandas(series: Any) -> Column:
     if isinstance(dtype, np.dtype):
         return from_array(series.to_numpy())
     if isinstance(dtype, pandas.CategoricalDtype):
-        return Labels(series.array.codes.astype(np.int64), dtype.categories.tolist(), True)
+        codes = series.array.codes.astype(np.int64)
+        return Labels(codes, dtype.categories.tolist(), True, bool(dtype.ordered))
     if isinstance(dtype, pandas.StringDtype):
         codes, labels = series.array.factorize()
         return Labels(codes, labels.to_numpy().tolist())
@@ -57,15 +58,18 @@ def from_series(native: Any) -> Column:
 
 def _polars_labels(series: Any) -> Labels:
     polars, text = sys.modules["polars"], series.cast(str)
-    labels = text.drop_nulls().unique()
+    is_ordered = series.dtype == polars.Enum
+    labels = series.dtype.categories if is_ordered else text.drop_nulls().unique()
     codes = text.cast(polars.Enum(labels)).to_physical().cast(polars.Int64).fill_null(-1)
-    return Labels(codes.to_numpy(), labels.to_list())
+    return Labels(codes.to_numpy(), labels.to_list(), is_ordered=is_ordered)
 
 
 def _arrow_labels(array: Any) -> Labels:
     encoded = array.dictionary_encode().combine_chunks()
     column = Labels(
-        encoded.indices.cast("int64").fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
+        encoded.indices.cast("int64").fill_null(-1).to_numpy(),
+        encoded.dictionary.to_pylist(),
+        is_ordered=encoded.type.ordered,
     )
     if not encoded.dictionary.null_count:
         return column

@@ -1,7 +1,7 @@
 """What one column means, and the way from its values to features."""
 
 import datetime
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -48,13 +48,31 @@ def has_huge_integers(values: Any, shards: Collective) -> bool:
     return any(shards.gather(huge))
 
 
-def interpret(column: Column) -> Column:
-    if not isinstance(column, Labels) or not looks_measured(column):
+def interpret(column: Column, shards: Collective) -> Column:
+    column = _like_other_shards(column, shards)
+    if not isinstance(column, Labels) or not any(shards.gather(looks_measured(column))):
         return column
     try:
         return parse_numbers(column)
     except ValueError as error:
         raise ValueError(f"{error}. If these are labels, list it in categorical_features") from None
+
+
+def _like_other_shards(column: Column, shards: Collective) -> Column:
+    """A column of objects takes its form from its values, of which a shard may have none."""
+    if shards.size == 1:
+        return column
+    is_blank = bool(column.missing().all())
+    forms = shards.gather(None if is_blank else column.take(np.arange(0)))
+    if any(isinstance(form, Labels) for form in forms):
+        return as_labels(column)
+    form, rows = next(filter(None, forms), None), len(column.missing())
+    if not is_blank:
+        return column
+    if isinstance(form, Times):
+        zeros = np.zeros(rows, np.int64)
+        return replace(form, seconds=zeros, nanoseconds=zeros, gaps=column.missing())
+    return Numbers(np.zeros(rows, form.values.dtype if form else float), column.missing())
 
 
 def learn_meaning(column: Column, max_bins: int, shards: Collective) -> Meaning:

@@ -49,6 +49,9 @@ class Schema:
         widths = [len(meaning.category_counts) for meaning in self.meanings]
         return np.repeat(np.arange(len(widths)), widths)
 
+    def label(self, place: int) -> str:
+        return self.names[place] if self.names else f"x{place}"
+
     def select(self, table: Table, owner: str) -> list[int]:
         """Where a table has this schema's columns: by name if both have names, else by position."""
         given = table.names and [str(name) for name in table.names]
@@ -99,7 +102,7 @@ def learn_schema(
             column = (
                 as_labels(table.column(place))
                 if place in declared
-                else interpret(table.column(place))
+                else interpret(table.column(place), shards)
             )
             meanings.append(learn_meaning(column, max_bins, shards))
             vectors += to_features(column, meanings[-1])
@@ -129,19 +132,16 @@ def _refuse_repeats(names: list[str]) -> None:
 def _declared(categorical: Sequence[Any], names: list[str] | None, count: int) -> set[int]:
     if len(categorical) == count and all(isinstance(item, bool | np.bool_) for item in categorical):
         return set(np.flatnonzero(categorical).tolist())
-    places = set()
-    for item in categorical:
-        if (
-            isinstance(item, Integral)
-            and not isinstance(item, bool)
-            and -count <= int(item) < count
-        ):
-            places.add(int(item) % count)
-        elif isinstance(item, str) and names and item in names:
-            places.add(names.index(item))
-        else:
-            raise ValueError(f"categorical_features holds {item!r}, which is no column of X")
-    return places
+    return {find_column(item, "categorical_features", names, count) for item in categorical}
+
+
+def find_column(item: Any, argument: str, names: list[str] | None, count: int) -> int:
+    """The place of a column that is given by its name or its position."""
+    if isinstance(item, Integral) and not isinstance(item, bool) and -count <= int(item) < count:
+        return int(item) % count
+    if isinstance(item, str) and names and item in names:
+        return names.index(item)
+    raise ValueError(f"{argument} holds {item!r}, which is no column of X")
 
 
 def as_ordered(column: Column, name: str, shards: Collective) -> NDArray[Any]:

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.runtime.collective import Collective
+from stagewise.runtime.row_errors import refuse_rows
 from stagewise.runtime.spans import Floats
 from stagewise.tables.categories import parse_numbers
 from stagewise.tables.columns import Column, Labels, Numbers, as_labels, canonical
-from stagewise.tables.table import as_column
+from stagewise.tables.table import as_column, as_table
 from stagewise.tables.times import Times
 
 LARGEST_TARGET = 1e140  # Sums of squares must stay finite.
@@ -28,10 +29,16 @@ def row_values(data: Any, name: str, row_count: int) -> Column:
     return column
 
 
-def refuse_rows(bad: NDArray[np.bool_], problem: str) -> None:
-    if count := np.count_nonzero(bad):
-        rows = "1 row: row" if count == 1 else f"{count} rows, first in row"
-        raise ValueError(f"{problem} in {rows} {bad.argmax()}")
+def row_columns(data: Any, name: str, row_count: int) -> list[Column]:
+    """The columns of a vector or of a table."""
+    is_nested = isinstance(data, list | tuple) and bool(data) and np.ndim(data[0]) == 1
+    shape = getattr(data, "shape", (0, 0) if is_nested else ())
+    if len(shape) != 2:
+        return [row_values(data, name, row_count)]
+    table = as_table(data)
+    if not table.column_count:
+        raise ValueError(f"{name} has no columns")
+    return [row_values(table.column(place), name, row_count) for place in range(table.column_count)]
 
 
 def as_floats(column: Column, name: str) -> Floats:
@@ -48,7 +55,13 @@ def as_floats(column: Column, name: str) -> Floats:
     return values
 
 
-def read_weights(data: Any, name: str, row_count: int) -> Floats | None:
+def as_flags(column: Column, name: str) -> NDArray[np.bool_]:
+    values = as_floats(column, name)
+    refuse_rows((values != 0) & (values != 1), f"{name} must be 0 or 1, but is neither")
+    return np.asarray(values == 1)
+
+
+def read_amounts(data: Any, name: str, row_count: int) -> Floats | None:
     if data is None:
         return None
     weights = as_floats(
@@ -108,10 +121,25 @@ def _sorted_labels(labels: set[Any]) -> NDArray[Any]:
     return np.fromiter(ordered, object, len(ordered))
 
 
+def in_order(classes: NDArray[Any], column: Column) -> NDArray[Any]:
+    """Ordinal classes from the lowest up. The alphabet's order would be a silent mistake."""
+    if isinstance(column, Labels) and column.is_ordered:
+        places = {canonical(label): place for place, label in enumerate(column.labels)}
+        return classes[np.argsort([places[canonical(label)] for label in classes])]
+    try:
+        return classes[np.argsort(classes.astype(np.float64), kind="stable")]
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"the ordinal loss needs the order of y's classes, {classes[:8].tolist()}: give them "
+            "as numbers, as an ordered pandas Categorical, or as a Polars Enum"
+        ) from None
+
+
 def class_numbers(column: Column, classes: NDArray[Any]) -> Floats:
     """Each row's position in `classes`, or -1."""
     if isinstance(column, Numbers) and classes.dtype != object:
-        numbers = np.minimum(np.searchsorted(classes, column.values), len(classes) - 1)
+        order = np.argsort(classes)
+        numbers = order.take(np.searchsorted(classes[order], column.values), mode="clip")
         numbers[classes[numbers] != column.values] = -1
     else:
         labels, places = (

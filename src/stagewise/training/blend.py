@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 
 from stagewise.backends.protocol import Examples
-from stagewise.losses.catalog import Loss
+from stagewise.losses.base import Loss
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats
 from stagewise.training.grower import Grown
@@ -24,29 +24,29 @@ class Judge:
     """Measures scores on the validation rows."""
 
     def __init__(self, loss: Loss, examples: Examples, shards: Collective) -> None:
-        self.loss, self.targets, self.shards = loss, examples.targets, shards
-        self.rows = int(shards.position(len(self.targets))[1])
-        weights = np.ones(len(self.targets)) if examples.weights is None else examples.weights
+        self.examples, self.shape, self.shards = examples, (loss.outputs, examples.count), shards
+        self.losses_at = loss.row_losses(examples)
+        self.rows = int(shards.position(examples.count)[1])
+        weights = np.ones(examples.count) if examples.weights is None else examples.weights
         self.weights = weights / shards.exact_sum(weights)
 
     def mean(self, values: Floats) -> float:
         return self.shards.exact_sum(values * self.weights)
 
     def losses(self, scores: FloatMatrix) -> Floats:
-        shape = (self.loss.outputs, len(self.targets))
-        return self.loss.row_losses(np.broadcast_to(scores, shape), self.targets)
+        return self.losses_at(np.broadcast_to(scores, self.shape))
 
     def explained(self, scores: FloatMatrix, start: FloatMatrix) -> float:
         """The share of the loss at `start` that is gone."""
         before = self.mean(self.losses(start))
-        return 1 - self.mean(self.losses(scores)) / before if before else 0.0
+        return (before - self.mean(self.losses(scores))) / abs(before) if before else 0.0
 
     def belief(self, scores: FloatMatrix, start: FloatMatrix) -> float:
         """From 0 to 1: how far to trust that `scores` are better than `start`."""
         explained = self.explained(scores, start)
         if not 0 < explained < np.clip(DOUBTFUL_ROWS / self.rows, *DOUBTFUL_GAINS):
             return float(explained > 0)
-        gains = (self.losses(start) - self.losses(scores)) / self.mean(self.losses(start))
+        gains = (self.losses(start) - self.losses(scores)) / abs(self.mean(self.losses(start)))
         error = np.sqrt(self.mean((gains - explained) ** 2) / self.rows)
         # Choosing members, weights and stages on these rows is itself worth 1.5 standard errors.
         return float(np.clip(explained / max(error, 1e-12) / 1.5 - 1, 0, 1))
@@ -57,7 +57,7 @@ class Judge:
             return np.ones(1)
         even = shares = np.full(len(members), SHARES)
         stacked, unit = np.array(members), 1 / even.sum()
-        scale = self.mean(self.losses(stacked.mean(axis=0))) or 1.0
+        scale = abs(self.mean(self.losses(stacked.mean(axis=0)))) or 1.0
 
         def cost(trial: np.ndarray) -> float:
             scores = np.sum(stacked * (trial * unit)[:, None, None], axis=0)
@@ -78,13 +78,16 @@ class Judge:
 
 
 def interleave(
-    members: Sequence[list[Grown]], lengths: Sequence[int], weights: Sequence[float]
+    members: Sequence[list[Grown]], lengths: Sequence[int], weights: Sequence[float], per_stage: int
 ) -> list[Grown]:
     """The members' trees, weighted, and ordered so that all reach their lengths together."""
     if len(members) == 1:
         return members[0]
     timed = [
-        ((place + 1) / length, tree._replace(values=tree.values * weight))
+        (
+            (place // per_stage + 1) / length,
+            tree._replace(values=tree.values * weight, rate=tree.rate * weight),
+        )
         for trees, length, weight in zip(members, lengths, weights, strict=True)
         for place, tree in enumerate(trees)
     ]

@@ -23,10 +23,11 @@ def find_copies(
     A few equal rows are left alone: new data will have them too.
     """
     richest = np.argsort(-bin_counts, kind="stable")[:HASHED_FEATURES]
-    keys = np.zeros(len(examples.targets), np.int64)
+    keys = np.zeros(examples.count, np.int64)
     for feature in richest.tolist():
         keys = draw(keys, order_key(examples.features.vector(feature).astype(np.float64)))
-    every, targets = (np.concatenate(shards.gather(each)) for each in (keys, examples.targets))
+    targets = np.atleast_2d(examples.targets).sum(axis=0)
+    every, targets = (np.concatenate(shards.gather(each)) for each in (keys, targets))
     order = np.argsort(every)
     targets, is_copy = targets[order], np.diff(every[order]) == 0
     originals = len(every) - np.count_nonzero(is_copy)

@@ -1,19 +1,21 @@
 """The grower: one tree at a time, from what a back end says about batches of nodes."""
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from stagewise.backends.protocol import Backend
 from stagewise.kernels.codes import SPLIT, Splits
 from stagewise.kernels.frontier import grow, harvest, plant
-from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree, shrink
+from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree
 from stagewise.model.forest import Forest
 from stagewise.params import MOST_LEAVES, Settings
 from stagewise.runtime.spans import Bytes, FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.binning import Binning
+from stagewise.training.constraints import Rules
+from stagewise.training.leaves import Leaves
 
 SPLIT_WORDS = SPLIT.itemsize // 4
 LARGEST_BATCH = 129  # More than the last level of the deepest symmetric tree.
@@ -27,35 +29,48 @@ class Grown(NamedTuple):
     category_sets: Bytes
     counts: Integers
     values: FloatMatrix
+    rate: np.float64  # Which the values include.
 
     @property
     def splits(self) -> Splits:
         return self.split_words.view(SPLIT)
 
 
+class Plan(NamedTuple):
+    """What a run's trees are to be like."""
+
+    settings: Settings
+    rules: Rules
+    width: int  # How many outputs a tree serves.
+    penalties: Floats  # L2, by output.
+    known: Sequence[Grown]  # The first trees, which are replayed.
+    shapes: Sequence[Grown]  # Past those, the first trees' splits. Their leaves are set anew.
+
+
 class Grower:
-    def __init__(
-        self, backend: Backend, settings: Settings, width: int, known: Iterable[Grown] = ()
-    ) -> None:
-        """Each tree serves `width` outputs. `known` trees are replayed before any is grown."""
-        self.backend, self.settings, self.known = backend, settings, iter(known)
-        self.growth = growth = _make_growth(backend, settings)
+    def __init__(self, backend: Backend, plan: Plan, leaves_setter: Leaves) -> None:
+        self.backend, self.plan, self.leaves, self.count = backend, plan, leaves_setter, 0
+        self.growth = growth = _make_growth(backend, plan.settings, plan.rules)
         leaves = growth.max_leaves
         self.tree = Tree(
             splits=np.zeros(leaves, SPLIT),
             gains=np.zeros(leaves),
             category_sets=np.zeros(leaves * backend.set_bytes, np.uint8),
             counts=np.zeros(leaves, np.int64),
-            values=np.zeros((width, leaves)),
+            gradients=np.zeros((plan.width, leaves)),
+            hessians=np.zeros((plan.width, leaves)),
+            values=np.zeros((plan.width, leaves)),
         )
         self.split_words = self.tree.splits.view(np.int32)
         self.search = backend.attach(growth, self.tree)
 
-    def grow(self, key: int) -> None:
+    def grow(self, output: int, key: int) -> None:
         """Choose the splits of the next tree."""
-        self.replayed = next(self.known, None)
-        if self.replayed:
-            self._restore(self.replayed)
+        number, plan, self.count = self.count, self.plan, self.count + 1
+        self.growth.l2 = plan.penalties[output]
+        self.is_known = number < len(plan.known)
+        if self.is_known or number < len(plan.shapes):
+            self._restore((plan.known if self.is_known else plan.shapes)[number])
             return
         plant(self.growth, key)
         while grow(self.growth, *self.search):
@@ -66,32 +81,32 @@ class Grower:
     def _restore(self, known: Grown) -> None:
         tree = self.tree
         tree.split_count, tree.set_bytes = len(known.gains), len(known.category_sets)
-        own: Any = self.split_words, tree.gains, tree.category_sets, tree.counts, tree.values
-        for array, content in zip(own, map(np.asarray, known), strict=True):
-            array[..., : content.shape[-1]] = content
+        self.split_words[: len(known.split_words)] = known.split_words
+        tree.gains[: len(known.gains)] = known.gains
+        tree.category_sets[: len(known.category_sets)] = known.category_sets
+        tree.counts[: len(known.counts)] = known.counts
+        tree.values[:, : len(known.counts)] = known.values
 
-    def set_leaves(self, gradients: FloatMatrix, hessians: FloatMatrix, step_cap: float) -> Grown:
-        """Give each leaf its Newton step, times the learning rate."""
-        tree, settings, splits = self.tree, self.settings, self.tree.split_count
-        if self.replayed:
-            return self.replayed
-        if not splits and settings.subsample < 1:  # A sample's mean residual is only noise.
-            gradients = np.zeros_like(gradients)
-        if settings.l1_regularization:
-            gradients = shrink(gradients, settings.l1_regularization)
-        least_weight = np.abs(gradients) / step_cap + 1e-300
-        steps = gradients / np.maximum(hessians + settings.l2_regularization, least_weight)
-        tree.values[:, : splits + 1] = values = steps * -settings.learning_rate
+    def set_leaves(self, rate: float) -> Grown:
+        tree, splits = self.tree, self.tree.split_count
+        self.backend.sum_leaves()
+        if not self.is_known:
+            self.leaves.set(self.growth, tree, rate)
+        if self.leaves.cuts:
+            self.leaves.cuts.follow(tree.values)
+        if self.is_known:
+            return self.plan.known[self.count - 1]
         return Grown(
             self.split_words[: splits * SPLIT_WORDS].copy(),
             tree.gains[:splits].copy(),
             tree.category_sets[: tree.set_bytes].copy(),
             tree.counts[: splits + 1].copy(),
-            values,
+            tree.values[:, : splits + 1].copy(),
+            np.float64(rate),
         )
 
 
-def _make_growth(backend: Backend, settings: Settings) -> Growth:
+def _make_growth(backend: Backend, settings: Settings, rules: Rules) -> Growth:
     depth = min(settings.max_depth or backend.row_count, backend.row_count)
     min_rows = min(settings.min_samples_leaf, backend.row_count)
     possible = max(2, min(2 ** min(depth, 40), backend.row_count // min_rows))
@@ -109,6 +124,8 @@ def _make_growth(backend: Backend, settings: Settings) -> Growth:
         l2=settings.l2_regularization,
         features_per_node=_features_per_node(settings.max_features, backend.varying_features),
         batch_limit=1 if best_first else LARGEST_BATCH,
+        directions=rules.directions,
+        memberships=rules.memberships,
         nodes=np.zeros(2 * leaves, NODE),
         candidates=np.zeros(2 * leaves, CANDIDATE),
         category_sets=np.zeros((2 * leaves, backend.set_bytes), np.uint8),
@@ -127,7 +144,7 @@ def _features_per_node(max_features: float | str | None, features: int) -> int:
 
 def to_forest(trees: list[Grown], binning: Binning) -> Forest:
     """For at least one tree."""
-    parts = zip(*trees, strict=True)
+    *parts, rates = zip(*trees, strict=True)
     words, gains, sets, counts, values = (np.concatenate(each, axis=-1) for each in parts)
     splits = words.view(SPLIT)
     features = np.ascontiguousarray(splits["feature"])
@@ -142,4 +159,5 @@ def to_forest(trees: list[Grown], binning: Binning) -> Forest:
         category_sets=sets,
         values=values,
         counts=counts,
+        rates=np.array(rates),
     )

@@ -63,7 +63,10 @@ def journal_from_arrays(arrays: Arrays) -> Journal:
 
     def trees(run: str) -> list[Grown]:
         flat = map(Grown, *(parts(run, name) for name in Grown._fields))
-        return [tree._replace(values=tree.values.reshape(-1, len(tree.counts))) for tree in flat]
+        return [
+            tree._replace(values=tree.values.reshape(-1, len(tree.counts)), rate=tree.rate.sum())
+            for tree in flat
+        ]
 
     runs = {name.split("/")[1] for name in arrays if name.startswith(_PREFIX)}
     return Journal({int(run): trees(run) for run in runs})

@@ -42,9 +42,9 @@ class Monitor:
         return was_cut_short or len(self.losses) - self.best_stages >= (self.patience or math.inf)
 
     def _judge(self, loss: float) -> None:
-        score = self.scorer(self.backend.validation_scores()) if self.scorer else -loss
+        score = self.scorer(self.backend.scores(validation=True)) if self.scorer else -loss
         self.scores.append(score)
         margin = LEAST_IMPROVEMENT * abs(score)
         if not self.best_stages or score - margin > self.best_score or math.isnan(self.best_score):
             self.best_stages, self.best_score = len(self.losses), score
-            self.best_validation_scores = self.backend.validation_scores()
+            self.best_validation_scores = self.backend.scores(validation=True)

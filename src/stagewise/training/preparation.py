@@ -10,12 +10,13 @@ from stagewise.backends.protocol import Examples
 from stagewise.kernels.maths import derive_key
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
-from stagewise.params import Settings, is_auto
+from stagewise.params import is_auto
 from stagewise.runtime.spans import Floats, Integers
 from stagewise.tables.binning import Binning, find_bins
 from stagewise.tables.derived import Cross
 from stagewise.tables.features import Features
 from stagewise.tables.schema import Schema
+from stagewise.training.constraints import Constraints
 from stagewise.training.duplicates import find_copies
 from stagewise.training.presets import PLAIN, Preset
 from stagewise.training.session import Session
@@ -35,6 +36,7 @@ class Problem:
     validation: Examples | None
     times: Floats | None
     previous: Model | None  # To be continued.
+    constraints: Constraints
 
 
 def bin_limit(parameters: Mapping[str, Any]) -> int:
@@ -46,23 +48,31 @@ class Preparation:
         self.problem, self.session, self.shards = problem, session, session.shards
         self.earlier_stages = problem.previous.stage_count if problem.previous else 0
         self.max_bins = bin_limit(parameters)
-        self.binning = self._bin(problem.training.features, problem.schema.category_counts)
-        rows = int(self.shards.position(len(problem.training.targets))[1])
-        self.preset = Preset(parameters, rows, int(self.binning.bin_counts.sum()))
-        self.single = self.suited(self.preset.single())
+        self.binning = self.bin(problem.training.features, problem.schema.category_counts)
+        rows = int(self.shards.position(problem.training.count)[1])
+        self.preset = Preset(
+            parameters,
+            rows,
+            int(self.binning.bin_counts.sum()),
+            session.loss,
+            float(session.penalty_units[0]),
+            self._shares_trees(parameters),
+        )
+        self.single = self.preset.single()
+        self.trees_per_stage = 1 if self.single.vector_leaves else session.loss.outputs
         self.training = self._grouped(problem.training)
 
-    def suited(self, settings: Settings) -> Settings:
-        """New trees must serve as many outputs as those of the model that they continue."""
-        previous = self.problem.previous
-        return (
-            replace(settings, vector_leaves=previous.trees_per_stage == 1) if previous else settings
-        )
+    def _shares_trees(self, parameters: Mapping[str, Any]) -> bool:
+        if self.problem.previous:
+            return self.problem.previous.trees_per_stage == 1
+        if self.session.loss.shares_trees != "optionally":
+            return self.session.loss.shares_trees == "always"
+        return parameters["preset"] != "plain" and self.problem.constraints.directions is None
 
     def _key(self, purpose: int) -> int:
         return derive_key(self.session.seed, purpose)
 
-    def _bin(self, features: Features, category_counts: Integers) -> Binning:
+    def bin(self, features: Features, category_counts: Integers) -> Binning:
         team = self.session.team
         return find_bins(
             features, category_counts, self.max_bins, self._key(BINS), team, self.shards
@@ -81,9 +91,7 @@ class Preparation:
     def split(self) -> tuple[Examples, Examples] | None:
         """Rows to train on and rows to validate on, unless there are too few."""
         rows, fraction = self.training, self.single.validation_fraction or 0.0
-        classes = (rows.targets if self.session.loss.is_for_classes else 0 * rows.targets).astype(
-            np.int64
-        )
+        classes = self.session.loss.strata(rows.targets)
         held = choose_validation(
             classes, rows.groups, self.problem.times, fraction, self._key(SPLIT), self.shards
         )
@@ -105,16 +113,19 @@ class Preparation:
                 training, counts, self.session.loss, self._key(FOLDS), self.shards
             )
         others = previous.derivations if previous else crosses
-        return View.of(training, validation, self.binning).extended(statistics, others, self._bin)
+        return View.of(training, validation, self.binning).extended(statistics, others, self.bin)
 
     def crossed(self, view: View, forest: Forest) -> View:
         """With crosses of the features that a forest has gained most from."""
         gains = np.bincount(forest.features, forest.gains, len(view.roles)).astype(np.float64)
-        return view.extended([], view.crosses(gains, self.preset.crossed_features), self._bin)
+        if (directions := self.problem.constraints.directions) is not None:
+            columns = self.problem.schema.feature_columns
+            gains[: len(columns)][directions[columns] != 0] = 0
+        return view.extended([], view.crosses(gains, self.preset.crossed_features), self.bin)
 
     def start(self, view: View) -> Model:
         if self.problem.previous:
             return self.problem.previous
         loss, rows = self.session.loss, view.training
-        baseline = loss.best_constant(rows.targets, rows.weights, self.shards)
-        return Model(self.problem.schema, (), loss, baseline, Forest.empty())
+        baseline, needs_offset = loss.best_constant(rows, self.shards), rows.offsets is not None
+        return Model(self.problem.schema, (), loss, baseline, Forest.empty(), needs_offset)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
+from stagewise.losses.base import Loss
 from stagewise.params import Settings, is_auto
 
 PLAIN = Settings(
@@ -27,26 +28,29 @@ PLAIN = Settings(
 
 class Effort(NamedTuple):
     rate: float
+    rate_ramp: int
     most_stages: int
     patience: int
     crossed_features: int
 
 
 EFFORTS = {
-    "fast": Effort(0.15, 450, 20, 0),
-    "balanced": Effort(0.07, 700, 40, 5),
-    "best": Effort(0.03, 2500, 100, 6),
+    "fast": Effort(0.14, 80, 350, 18, 0),
+    "balanced": Effort(0.07, 150, 550, 30, 5),
+    "best": Effort(0.03, 500, 1800, 90, 6),
 }
 TINY_ROWS, SMALL_ROWS, MEDIUM_ROWS, LARGE_ROWS, HUGE_ROWS = 100, 1000, 10_000, 100_000, 400_000
 # A table's signal is clear if a run explains this share of the loss, or if its stages times its
 # rate come to this much before validation stops it.
 CLEAR_SHARE = 0.45
 CLEAR_DISTANCE = 7
-# A run that was still improving at its last stage is followed by ones with larger steps.
-HASTE = 1.6
+# One that goes this far has fine detail to find, which uneven trees follow best.
+DETAILED_DISTANCE = 14
 # A symmetric tree holds a whole level's histograms, and scores all their thresholds.
 MOST_SYMMETRIC_DEPTH = 8
 MOST_SYMMETRIC_BINS = 300_000
+
+SEARCHED_LEAF_ROWS = 12
 
 Changes = dict[str, Any]
 _LEAFY: Changes = {
@@ -54,6 +58,12 @@ _LEAFY: Changes = {
     "max_depth": None,
     "max_leaf_nodes": 31,
     "min_samples_leaf": 8,
+}
+_DETAILED: Changes = {
+    "max_leaf_nodes": 64,
+    "min_samples_leaf": 3,
+    "max_features": 0.3,
+    "l2_regularization": 1.0,
 }
 _CROSSED: Changes = {"crosses": True, "max_features": 0.5, "threshold_step": 8}
 
@@ -65,6 +75,9 @@ class Preset:
     parameters: Mapping[str, Any]
     rows: int
     bins: int  # Over all features.
+    loss: Loss
+    penalty_unit: float
+    shares_trees: bool
 
     @property
     def name(self) -> str:
@@ -78,7 +91,7 @@ class Preset:
 
     def single(self) -> Settings:
         """For a fit of one run, as when the number of stages is given."""
-        return self._settle({"learning_rate": 0.1, "threshold_step": 1})
+        return self._settle({"learning_rate": 0.1, "rate_ramp": 0, "threshold_step": 1})
 
     def lead(self) -> Settings:
         """The first of the runs to blend."""
@@ -90,7 +103,7 @@ class Preset:
         if self.name == "fast":
             return {"l2_regularization": 1.5, "refit_stages": 1.3}
         depth, step = (7, 2) if self.rows < LARGE_ROWS else (8, 1)
-        return {"max_depth": depth, "l2_regularization": 0.7, "threshold_step": step}
+        return {"max_depth": depth, "l2_regularization": 0.15, "threshold_step": step}
 
     def members(self, explained: float, stages: int) -> list[Settings]:
         """All the runs to blend, given the share of the loss that the first explained, and when.
@@ -103,26 +116,20 @@ class Preset:
             roster = [self._lead(), _CROSSED | {"max_depth": 4}]
             roster += [{"max_depth": 3}] * (is_best or self.rows < MEDIUM_ROWS)
             return list(map(self._settle, roster + [_LEAFY, _CROSSED | {"max_depth": 2}] * is_best))
-        deep = self._lead() | {"refit_stages": 1.4 if self.rows < LARGE_ROWS else 1.1}
-        if stages > 0.85 * lead.n_estimators:
-            deep["learning_rate"] = round(lead.learning_rate * HASTE, 3)
-        crossed = deep | _CROSSED
-        extras = [
-            crossed | _LEAFY | {"max_leaf_nodes": 96, "min_samples_leaf": 3},
-            crossed | {"max_depth": 4},
-        ]
-        return list(
-            map(
-                self._settle,
-                [deep, crossed | {"max_depth": deep["max_depth"] - 1}, *extras * is_best],
-            )
-        )
+        longer = {"refit_stages": 1.25 if self.rows < LARGE_ROWS else 1.1}
+        deep = self._lead() | longer
+        crossed, uneven = deep | _CROSSED, deep | _CROSSED | _LEAFY | _DETAILED
+        if is_best:
+            return list(map(self._settle, [deep, crossed, uneven, crossed | {"max_depth": 4}]))
+        is_detailed = stages * lead.learning_rate >= DETAILED_DISTANCE
+        return list(map(self._settle, [deep, uneven if is_detailed else crossed]))
 
     def _common(self) -> Changes:
         effort, rows = EFFORTS[self.name], self.rows
         return {
             "n_estimators": effort.most_stages,
             "learning_rate": round(min(effort.rate * max(1, rows / 30_000) ** 0.25, 0.35), 3),
+            "rate_ramp": effort.rate_ramp * is_auto(self.parameters["learning_rate"]),
             "max_depth": 6,
             "l2_regularization": 3.0 if rows >= TINY_ROWS else 0.5,
             "subsample": 1.0 if rows < TINY_ROWS else 0.8 if rows < LARGE_ROWS else 0.6,
@@ -131,7 +138,6 @@ class Preset:
             "validation_fraction": round(min(0.2, max(0.05, 20_000 / rows)), 3),
             "threshold_step": 4 if TINY_ROWS <= rows < LARGE_ROWS else 1,
             "symmetric": True,
-            "vector_leaves": True,
             "category_statistics": True,
         }
 
@@ -146,10 +152,15 @@ class Preset:
 
     def _settle(self, changes: Changes) -> Settings:
         """An explicit parameter always wins."""
-        explicit = self._explicit()
+        explicit = self._explicit() | {"vector_leaves": self.shares_trees}
         if self.name == "plain":
             return replace(PLAIN, **explicit)
         chosen, is_wide = self._common() | changes, self.bins > MOST_SYMMETRIC_BINS
+        if self.loss.leaf_search:  # A few rows' quantile may be an outlier.
+            chosen["min_samples_leaf"] = min(SEARCHED_LEAF_ROWS, max(1, self.rows // 20))
+        if "l2_regularization" not in explicit:
+            chosen["l2_regularization"] *= self.penalty_unit
+            chosen["l2_by_output"] = True
         # One limit on a tree's size must not be undercut by the preset's choice of the other.
         if explicit.get("max_depth") or explicit.get("max_leaf_nodes"):
             chosen |= {"max_depth": None, "max_leaf_nodes": None}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stagewise.backends.protocol import Examples
 from stagewise.kernels.maths import draw
-from stagewise.losses.catalog import Loss
+from stagewise.losses.base import Loss
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers
 from stagewise.tables.derived import Lookup, joint_keys
@@ -17,7 +17,6 @@ from stagewise.tables.derived import Lookup, joint_keys
 # all rows would tell too much of each, so a row gets the mean of the other folds' rows.
 MOST_ORDERED = 32
 FOLDS = 10
-MOST_CLASSES = 4
 MOST_PAIRED_FEATURES = 8
 PAIRED_ROWS = 2_000_000  # Rows times pairs, since a pair's table can be as long as the data.
 LEAST_PAIR_MERIT = 0.75  # As a share of its better feature's.
@@ -33,22 +32,14 @@ class Statistic(NamedTuple):
 
 class Learner:
     def __init__(self, examples: Examples, loss: Loss, key: int, shards: Collective) -> None:
-        self.examples, self.shards, count = examples, shards, len(examples.targets)
+        self.examples, self.shards, count = examples, shards, examples.count
         first, self.row_count = shards.position(count)
         units = np.arange(first, first + count) if examples.groups is None else examples.groups
         self.folds = draw(key, units) % FOLDS
         # On a grid, on which sums are exact and so the same for any division into shards.
         weights = np.ones(count) if examples.weights is None else examples.weights
         self.weights = np.maximum(np.rint(weights * GRID), 1) / GRID
-        self.signals = [self._standardised(each) for each in self._signals(loss)]
-
-    def _signals(self, loss: Loss) -> list[Floats]:
-        targets = self.examples.targets
-        if loss.outputs == 1:
-            return [targets]
-        counts = self.shards.sum(np.bincount(targets.astype(np.int64), minlength=loss.outputs))
-        commonest = np.argsort(-counts, kind="stable")[:MOST_CLASSES]
-        return [1.0 * (targets == label) for label in commonest]
+        self.signals = [self._standardised(each) for each in loss.signals(examples, shards)]
 
     def _standardised(self, values: Floats) -> Floats:
         """Weighted deviations from the mean, in standard deviations."""

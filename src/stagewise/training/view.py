@@ -42,8 +42,11 @@ class View:
             ORDER if settings.symmetric else CATEGORY,
             *[CROSS] * settings.crosses,
         ]
-        is_large = self.binning.categorical & (self.binning.bin_counts > MOST_NATIVE_CATEGORIES)
-        return np.asarray(np.isin(self.roles, roles) & ~is_large)
+        return np.asarray(np.isin(self.roles, roles) & ~self.is_large_category)
+
+    @property
+    def is_large_category(self) -> NDArray[np.bool_]:
+        return self.binning.categorical & (self.binning.bin_counts > MOST_NATIVE_CATEGORIES)
 
     def extended(
         self,

@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.backends.cpu.holding import Holding
 from stagewise.backends.cpu.thinning import Thinning
 from stagewise.backends.cpu.workspace import batch_limit, build_workspace, slot_bytes
 from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
 from stagewise.backends.protocol import Examples, Losses, Search
 from stagewise.kernels import rows as passes
-from stagewise.kernels.codes import BLOCK_ROWS, SPARSE, padded, set_size
+from stagewise.kernels.codes import SPARSE, padded, set_size
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import Growth, Tree
 from stagewise.kernels.partition import EVERY_ROW
-from stagewise.kernels.route import LEAF_SCRATCH
-from stagewise.kernels.search import search
+from stagewise.kernels.search import restore_bins, search
 from stagewise.kernels.workspace import Workspace
-from stagewise.losses.catalog import Loss
+from stagewise.losses.base import Loss
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.jit import Callback
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers, aligned_zeros
@@ -44,48 +44,31 @@ class CpuBackend:
         threshold_step: int,
     ) -> None:
         self.loss, self.team, self.shards = loss, team, shards
-        self.first_row, self.row_count = map(int, shards.position(len(training.targets)))
+        self.first_row, self.row_count = map(int, shards.position(training.count))
         unit_hessian = loss.unit_hessian and training.weights is None
         self.leaf_fixed = FixedPoint(unit_hessian=unit_hessian, count_bits=0)
         self.fixed = FixedPoint(unit_hessian=unit_hessian, count_bits=self.row_count.bit_length())
-        sets = [training] if validation is None else [training, validation]
-        self.sets = [self._hold(examples, binning) for examples in sets]
-        self.total_weights = [self._total_weight(examples) for examples in sets]
-        self.training = self.sets[0]
-        self.may_be_coarse = loss.bounded and self._weights_are_alike(training.weights)
+        self.sets = [
+            Holding(
+                each,
+                encode(each.features, binning, each.rows, team, shards),
+                loss,
+                self.leaf_fixed,
+                team,
+                shards,
+            )
+            for each in filter(None, (training, validation))
+        ]
+        self.training = self.sets[0].rows
+        self.may_be_coarse = loss.may_round_coarsely(training, shards)
+        self.may_be_coarse &= self._weights_are_alike(training.weights)
         varying = self._varying(binning, usable)
         self.varying_features = len(varying)
-        self.thinning = Thinning(binning, threshold_step)
-        self.layouts = self.thinning.lay_out(
+        self.layouts = Thinning(binning, threshold_step).lay_out(
             self.training.codes, self.training.count, varying, team
         )
         self.layout = self.layouts[0]
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
-        make_task = passes.softmax_task if loss.couples_outputs else passes.pointwise_task
-        self.gradient_task = make_task(loss.formula)
-
-    def _hold(self, examples: Examples, binning: Binning) -> passes.Rows:
-        count, outputs, threads = len(examples.targets), self.loss.outputs, self.team.size
-        task_rows = padded(min(max(count // 32, 1024), 1 << 15))
-        return passes.Rows(
-            codes=encode(examples.features, binning, examples.rows, self.team, self.shards),
-            count=count,
-            task_rows=task_rows,
-            targets=_padded(examples.targets),
-            weights=np.empty(0) if examples.weights is None else _padded(examples.weights),
-            scores=aligned_zeros((outputs, padded(count)), np.float64),
-            gradients=aligned_zeros((outputs + 1, padded(count)), np.int64),
-            direction=np.empty(0),
-            totals=np.zeros((-(-count // task_rows), outputs + (outputs > 1), 8)),
-            fixed=self.leaf_fixed,
-            leaf_scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
-            scratch=aligned_zeros((threads, (outputs + 3) * BLOCK_ROWS), np.float64),
-        )
-
-    def _total_weight(self, examples: Examples) -> float:
-        if examples.weights is None:
-            return float(self.shards.position(len(examples.targets))[1])
-        return self.shards.exact_sum(examples.weights)
 
     def _weights_are_alike(self, weights: Floats | None) -> bool:
         if weights is None:
@@ -127,15 +110,10 @@ class CpuBackend:
             else None
         )
         self.work.reduce = self.reduction.address if self.reduction else 0
-        for held in self.sets:
-            held.tree = tree
-            # Once a tree is grown, its lists of training rows are free to hold each row's leaf.
-            held.leaves = (
-                rows[1] if held is self.training else np.zeros(padded(held.count), np.int32)
-            )
-        self.training.leaf_sums = aligned_zeros(
-            (self.team.size, len(tree.values), 2 * growth.max_leaves + 8), np.int64
-        )
+        # Once a tree is grown, its lists of training rows are free to hold each row's leaf.
+        self.sets[0].attach(tree, rows[1], True)
+        for held in self.sets[1:]:
+            held.attach(tree, np.zeros(padded(held.rows.count), np.int32), False)
         cells = (
             self.row_count * self.varying_features + slot_bytes(self.layout) * growth.batch_limit
         )
@@ -143,90 +121,64 @@ class CpuBackend:
 
     def start(self, training: FloatMatrix, validation: FloatMatrix | None) -> None:
         for held, scores in zip(self.sets, [training, validation], strict=False):
-            held.scores[:, : held.count] = scores
+            held.scores[:] = scores
         if not self.loss.bounded:  # Bring the gradients near 1, well within float32's range.
-            self._run_gradients(self.training)
-            peak = max(
-                self.shards.gather(self.training.totals[:, :, passes.GRADIENT_PEAK].max(initial=0))
-            )
-            self.fixed.stored_scale = self.leaf_fixed.stored_scale = 2.0 ** -max(
-                math.frexp(peak)[1], -900
-            )
-
-    def _run(self, task: passes.Task, held: passes.Rows) -> None:
-        self.team.run(task, held, len(held.totals))
-
-    def _run_gradients(self, held: passes.Rows) -> FloatMatrix:
-        held.totals.fill(0)
-        self._run(self.gradient_task, held)
-        return self.shards.sum(np.add.reduce(held.totals))
+            self.sets[0].take_gradients()
+            peaks = self.training.summary[: self.loss.outputs, passes.GRADIENT_PEAK]
+            for held in self.sets:
+                held.rows.stored_scales[:-1] = 2.0 ** -np.maximum(np.frexp(peaks)[1], -900)
 
     def take_gradients(self, direction: Floats | None) -> Losses:
         if direction is not None:
-            self.training.direction = direction
-        sums = [self._run_gradients(held).tolist() for held in self.sets]
-        self.sums = sums[0]
-        self.peaks = self.shards.max(np.maximum.reduce(self.training.totals, initial=0)).tolist()
-        means = [
-            each[0][passes.LOSS] / weight
-            for each, weight in zip(sums, self.total_weights, strict=True)
-        ]
-        return Losses(means[0], means[1] if len(means) > 1 else None)
-
-    def _spreads(self, first: int, count: int) -> tuple[Spread, Spread]:
-        """The widest among some outputs' gradients, and among their hessians."""
-        sums, peaks = self.sums[first], self.peaks[first]
-        if count > 1:
-            sums, peaks = (
-                np.max(each[first : first + count], 0) for each in (self.sums, self.peaks)
-            )
-        gradients = Spread(sums[passes.GRADIENT_SUM], peaks[passes.GRADIENT_PEAK])
-        return gradients, Spread(sums[passes.HESSIAN_SUM], peaks[passes.HESSIAN_PEAK])
+            self.training.direction[:] = direction
+        training = self.sets[0].take_gradients()
+        return Losses(training, self.sets[1].take_gradients() if len(self.sets) > 1 else None)
 
     def aim(self, output: int, fraction: float, key: int) -> None:
-        width = len(self.tree.values)
-        followed = output if width == 1 else width
-        spreads = self._spreads(followed, 1)
+        width, summary, work = len(self.tree.values), self.sets[0].summary, self.work
+        work.followed = followed = output if width == 1 else width
+        self.fixed.stored_scale = self.training.stored_scales[followed]
+        spreads = _spreads(summary[followed])
         set_histogram_precision(self.fixed, *spreads, self.row_count, self.may_be_coarse)
-        set_leaf_precision(self.leaf_fixed, *(spreads if width == 1 else self._spreads(0, width)))
-        self.thinning_start = key % len(self.layouts)
-        self.work.followed, self.work.layout = followed, self.layouts[self.thinning_start]
-        self.work.sample_key, self.work.sample_limit = key, math.ceil(fraction * EVERY_ROW)
+        if width > 1:
+            spreads = _spreads(list(map(max, *summary[:width])))
+        set_leaf_precision(self.leaf_fixed, *spreads)
+        work.layout = self.layouts[key % len(self.layouts)]
+        work.sample_key, work.sample_limit = key, math.ceil(fraction * EVERY_ROW)
         for held in self.sets:
-            held.output = output
+            held.rows.output = output
 
     def accept_splits(self) -> None:
         if self.reduction:
             self.reduction.check()
-        self.thinning.restore(self.tree.splits[: self.tree.split_count], self.thinning_start)
+        restore_bins(self.work.layout, self.tree)
 
-    def leaf_sums(self) -> tuple[FloatMatrix, FloatMatrix]:
-        leaves, fixed = self.tree.split_count + 1, self.leaf_fixed
-        by_thread = self.training.leaf_sums[:, :, : 2 * leaves]
-        by_thread.fill(0)
+    def sum_leaves(self) -> None:
         for held in self.sets:
-            self._run(passes.leaves_task, held)
-        sums = self.shards.sum(np.add.reduce(by_thread))
-        hessians = self.tree.counts[None, :leaves] if fixed.unit_hessian else sums[:, 1::2]
-        gradient_scale = fixed.gradient_scale * fixed.stored_scale
-        return sums[:, ::2] / gradient_scale, hessians / (
-            1.0 if fixed.unit_hessian else fixed.hessian_scale
-        )
+            held.run(passes.leaves_task)
+        leaves, rows = self.tree.split_count + 1, self.training
+        if self.shards.size > 1:
+            sums = rows.leaf_sums[:, :, : 2 * leaves]
+            sums[0], sums[1:] = self.shards.sum(sums.sum(axis=0)), 0
+        passes.total_leaves(rows)
+
+    def search_leaves(self) -> None:
+        self.sets[0].search_leaves()
 
     def add_tree(self) -> None:
         for held in self.sets:
-            self._run(passes.add_task, held)
+            held.run(passes.add_task)
 
-    def validation_scores(self) -> FloatMatrix:
-        return self.sets[1].scores[:, : self.sets[1].count].copy()
+    def scores(self, validation: bool) -> FloatMatrix:
+        return self.sets[validation].scores.copy()
+
+
+def _spreads(totals: list[float]) -> tuple[Spread, Spread]:
+    """Of the gradients, and of the hessians."""
+    gradients = Spread(totals[passes.GRADIENT_SUM], totals[passes.GRADIENT_PEAK])
+    return gradients, Spread(totals[passes.HESSIAN_SUM], totals[passes.HESSIAN_PEAK])
 
 
 def _reduce_histograms(work: Workspace, shards: Collective) -> None:
     slots = work.slot_of[work.jobs["built"][: work.job_count]]
     work.pool[slots] = shards.sum(work.pool[slots])
-
-
-def _padded(values: Floats) -> Floats:
-    result = aligned_zeros(padded(len(values)), np.float64)
-    result[: len(values)] = values
-    return result

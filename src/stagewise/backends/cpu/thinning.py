@@ -7,9 +7,9 @@ that are several times smaller. The rows are laid out once for each start.
 import numpy as np
 
 from stagewise.backends.cpu.layout import build_layout
-from stagewise.kernels.codes import SPARSE, Codes, Splits, empty_codes
+from stagewise.kernels.codes import SPARSE, Codes, empty_codes
 from stagewise.kernels.workspace import Layout
-from stagewise.runtime.spans import Integers
+from stagewise.runtime.spans import Indices, Integers
 from stagewise.runtime.team import Team
 from stagewise.tables.binning import Binning
 
@@ -24,11 +24,14 @@ class Thinning:
         self.bin_counts = (counts + self.steps - 2) // self.steps + 1
 
     def lay_out(self, codes: Codes, rows: int, features: Integers, team: Team) -> list[Layout]:
-        merged = (self._merge(codes, rows, features, start) for start in range(self.starts))
-        return [
-            build_layout(each, rows, self.bin_counts, self.categorical, features, team)
-            for each in merged
-        ]
+        layouts = []
+        for start in range(self.starts):
+            merged = self._merge(codes, rows, features, start)
+            layout = build_layout(merged, rows, self.bin_counts, self.categorical, features, team)
+            if self.starts > 1:
+                layout.merged_starts, layout.merged_ends = self._ends(start)
+            layouts.append(layout)
+        return layouts
 
     def _merge(self, codes: Codes, rows: int, features: Integers, start: int) -> Codes:
         """Some features' codes with their bins merged."""
@@ -46,14 +49,12 @@ class Thinning:
             merged.zero_codes = _merged(codes.zero_codes, self.steps, start)
         return merged
 
-    def restore(self, splits: Splits, start: int) -> None:
-        """Turn splits between merged bins into the same splits between the original ones."""
-        if self.starts > 1:
-            features, bins = splits["feature"], splits["bin"]
-            steps = self.steps[features]
-            np.minimum(
-                bins * steps - start % steps, self.fine_counts[features], out=bins, casting="unsafe"
-            )
+    def _ends(self, start: int) -> tuple[Integers, Indices]:
+        sizes = self.bin_counts + 1
+        starts, features = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+        steps = self.steps[features]
+        ends = (np.arange(len(features)) - starts[features]) * steps - start % steps
+        return starts, np.minimum(ends, self.fine_counts[features]).astype(np.int32)
 
 
 def _merged(codes: np.ndarray, steps: np.ndarray, start: int) -> np.ndarray:

@@ -1,16 +1,21 @@
 """Sizing the memory that the search for splits works in."""
 
+from typing import Any
+
 import numpy as np
 
 from stagewise.kernels.categories import area_words
 from stagewise.kernels.codes import padded
+from stagewise.kernels.constraints import hand_down, list_permitted
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import CANDIDATE, Growth
-from stagewise.kernels.histogram import STAGING_WORDS
+from stagewise.kernels.histogram import STAGING_WORDS, add_sparse
 from stagewise.kernels.partition import make_shuffles
 from stagewise.kernels.plan import TASKS_PER_THREAD
-from stagewise.kernels.scan import RESULT_WORDS
+from stagewise.kernels.scan import RESULT_WORDS, bounded_scan, search_categories, search_tile
+from stagewise.kernels.symmetric import add_bounded_scores, search_level
 from stagewise.kernels.workspace import JOB, LEFTOVER, PIECE, Layout, Workspace
+from stagewise.runtime.jit import Kernel
 from stagewise.runtime.spans import IndexMatrix, aligned_zeros
 from stagewise.runtime.team import Team
 
@@ -47,6 +52,8 @@ def build_workspace(
     tallest = layout.tiles["height"][
         (layout.tiles["categorical"] > 0) | bool(growth.symmetric)
     ].max(initial=0)
+    words = growth.memberships.shape[1]
+    _link_kernels(growth, layout)
     return Workspace(
         board=team.board,
         growth=growth,
@@ -70,6 +77,26 @@ def build_workspace(
         floors=np.zeros(2 * jobs),
         found=np.zeros(2 * jobs * tiles, CANDIDATE),
         found_sets=np.zeros((2 * jobs * tiles, growth.category_sets.shape[1]), np.uint8),
+        bounds=np.tile([-np.inf, np.inf], (len(growth.nodes) if len(growth.directions) else 0, 1)),
+        masks=np.full((len(growth.nodes) + 1 if words else 0, words), -1),
+        permitted=np.zeros(len(layout.varying), np.int64),
         staging=aligned_zeros((team.size, STAGING_WORDS), np.int64),
         sorting=aligned_zeros((team.size, padded(RESULT_WORDS + area_words(tallest))), np.int64),
     )
+
+
+def _link_kernels(growth: Growth, layout: Layout) -> None:
+    """Have those ready that only some searches call."""
+    is_bounded, has_groups = len(growth.directions) > 0, growth.memberships.size > 0
+    needs: list[tuple[Kernel[Any, Any], Any]] = [
+        (search_level, growth.symmetric),
+        (search_tile, not growth.symmetric),
+        (search_categories, not growth.symmetric and layout.tiles["categorical"].any()),
+        (add_sparse, not layout.blocks["words"].all()),
+        (add_bounded_scores if growth.symmetric else bounded_scan, is_bounded),
+        (hand_down, is_bounded or has_groups),
+        (list_permitted, has_groups),
+    ]
+    for kernel, is_needed in needs:
+        if is_needed:
+            kernel.link()
