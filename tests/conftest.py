@@ -1,5 +1,9 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+os.environ["MPLBACKEND"] = "Agg"
 
 # Seeded, and without deadlines, since the first example may have to compile.
 settings.register_profile(

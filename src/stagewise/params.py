@@ -44,6 +44,8 @@ class Settings:
     l2_by_output: bool = False  # The penalty is the first output's, and follows the others' scales.
     crosses: bool = False
     refit_stages: float = 1.1  # All the rows bear more stages than the part that chose the number.
+    # A later stage wins while its validation loss is within this share of the least.
+    slack: float = 0.0
     # If not 0, the rate starts at half of `learning_rate`, and gains a whole one in so many stages.
     rate_ramp: int = 0
 

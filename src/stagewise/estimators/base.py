@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.estimators.data import Checked, Data, check_data, check_offsets, read_offsets
+from stagewise.estimators.description import Description, summarise
 from stagewise.estimators.protocol import Protocol
 from stagewise.losses.base import Loss, Truth, by_row
+from stagewise.losses.user import UserLoss
 from stagewise.model.calibration import Calibration
 from stagewise.model.model import Model
 from stagewise.params import check_parameters
@@ -113,6 +115,13 @@ class Booster(Protocol, ABC):
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
         return self._decide(self._scores(X, offset))
 
+    def predict_one(self, row: Any) -> Any:
+        """What `predict` gives for one row, as a dict or a 1-D array, in microseconds."""
+        scorer = self._model.row_scorer
+        if scorer.is_identity:
+            return scorer.score(row)
+        return self._decide(scorer.scores(row))[0]
+
     def predict_raw(self, X: Any, *, offset: Any = None) -> Floats:
         """The score before the link: shaped (rows,), or (rows, outputs) if there are several."""
         return by_row(self._scores(X, offset))
@@ -142,16 +151,21 @@ class Booster(Protocol, ABC):
         """Each column's share of the gain of all splits."""
         return self._model.importances()
 
+    def _repr_html_(self) -> str | None:
+        return describe(self)._repr_html_() if self.__sklearn_is_fitted__() else None
+
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
 
     @property
     def _model(self) -> Model:
-        if not self.__sklearn_is_fitted__():
+        try:
+            return self.model_
+        except AttributeError:
             from sklearn.exceptions import NotFittedError
 
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first")
-        return self.model_
+            message = f"This {type(self).__name__} is not fitted yet: call fit first"
+            raise NotFittedError(message) from None
 
     def _features(self, X: Any) -> Features:
         return self._model.features(as_table(X), type(self).__name__)
@@ -165,6 +179,8 @@ class Booster(Protocol, ABC):
         return offsets
 
     def _scores(self, X: Any, offset: Any = None) -> FloatMatrix:
+        if offset is None and (scores := self._model.scores_if_one_row(X)) is not None:
+            return scores
         features = self._features(X)
         return self._model.scores(features, self.n_jobs, self._offsets(offset, features.row_count))
 
@@ -194,6 +210,12 @@ class Booster(Protocol, ABC):
         return Truth(
             targets=targets, weights=weights, groups=groups, offsets=rows.offsets, factors=exposure
         )
+
+    def _usable_loss(self) -> Loss:
+        """A user's own has its function again, if that has been given since loading."""
+        loss = self._model.loss
+        is_given = isinstance(loss, UserLoss) and callable(self.loss)
+        return replace(loss, function=self.loss) if is_given else loss  # type: ignore[call-arg]
 
     def _examine(self, data: Data) -> tuple[Checked, Features, Truth]:
         """Rows to measure the fitted model on."""
@@ -242,3 +264,17 @@ class Booster(Protocol, ABC):
     @abstractmethod
     def _metrics(self, scores: FloatMatrix, truth: Truth) -> dict[str, float]:
         """The task's usual measures, the loss's own first."""
+
+
+def require_estimator(model: Any, function: str) -> Booster:
+    if not isinstance(model, Booster):
+        raise TypeError(
+            f"{function} takes a fitted Stagewise estimator, not a {type(model).__name__}. Of a "
+            "pipeline or a search, pass the last step or best_estimator_"
+        )
+    return model
+
+
+def describe(model: Booster) -> Description:
+    """A summary of a fitted model, which shows as text and in a notebook."""
+    return summarise(require_estimator(model, "describe"))

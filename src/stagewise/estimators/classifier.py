@@ -36,6 +36,23 @@ class StagewiseClassifier(Booster):
         """Each row's probability of each of `classes_`."""
         return self._model.loss.link(self._scores(X, offset))
 
+    def predict_one(self, row: Any) -> Any:
+        scorer = self._model.row_scorer
+        return (
+            self.classes_[int(scorer.score(row) > 0)]
+            if scorer.is_binary
+            else super().predict_one(row)
+        )
+
+    def predict_proba_one(self, row: Any) -> Floats:
+        """What `predict_proba` gives for one row, as a dict or a 1-D array."""
+        scorer = self._model.row_scorer
+        return (
+            scorer.chances(row)
+            if scorer.is_binary
+            else self.model_.loss.link(scorer.scores(row))[0]
+        )
+
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[FloatMatrix]:
         """The probabilities after each stage."""
         return map(self._model.loss.link, self._staged_scores(X, offset))

@@ -4,10 +4,11 @@ Importing scikit-learn takes a second, which a process that only loads and predi
 """
 
 import copy
-import difflib
 import inspect
 from dataclasses import dataclass, fields
 from typing import Any, Self
+
+from stagewise.vocabulary import advice
 
 ROUTED = ("fit", "score", "predict", "predict_proba", "decision_function")
 UNCHANGED = "$UNCHANGED$"
@@ -17,14 +18,19 @@ UNCHANGED = "$UNCHANGED$"
 class Protocol:
     """A subclass's fields are its parameters."""
 
+    def __new__(cls, *_arguments: Any, **parameters: Any) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in parameters.keys() - known:
+            raise TypeError(f"{cls.__name__} has no parameter {name!r}. {advice(name, known)}")
+        return super().__new__(cls)
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def set_params(self, **parameters: Any) -> Self:
         known = self.get_params()
         for name in parameters.keys() - known.keys():
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"Its parameters: {', '.join(known)}"
+            hint = advice(name, list(known))
             raise ValueError(f"Invalid parameter {name!r} for {type(self).__name__}. {hint}")
         vars(self).update(parameters)
         return self

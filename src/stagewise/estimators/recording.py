@@ -50,6 +50,8 @@ def record(
     }
     draft.model_, draft.params_ = outcome.model, _resolved(parameters, outcome)
     draft.params_ |= draft._resolved(outcome.model.loss)
+    if problem.validation:
+        draft.params_["validation_fraction"] = None
     draft.members_ = [
         vars(each.settings) | {"n_estimators": each.stages, "weight": each.weight}
         for each in outcome.members

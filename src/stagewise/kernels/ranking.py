@@ -24,6 +24,7 @@ class Queries(Struct):
     ideals: Floats  # By query: the DCG of its best order, or how many of its pairs have one.
     shares: Floats  # By query: the part of its loss that each of its rows reports.
     discounts: Floats  # By rank. Empty if all pairs count alike.
+    floor: float  # Added to the difference between two rows' discounts.
     depth: int  # A pair counts if one of its rows ranks this high.
 
     scores: Floats
@@ -79,7 +80,9 @@ def _discount(job: Queries, count: int, own: FloatMatrix) -> float:
 
 
 @helper
-def _pull(own: FloatMatrix, rank: int, tie_stop: int, count: int, is_ndcg: bool) -> float:
+def _pull(
+    own: FloatMatrix, rank: int, tie_stop: int, count: int, is_ndcg: bool, floor: float
+) -> float:
     """Add the terms of a row's pairs with those below it, and return their logistic loss."""
     gains, powers, gradients, hessians = own[GAINS], own[POWERS], own[GRADIENTS], own[HESSIANS]
     gain, power, discount = gains[rank], powers[rank], own[DISCOUNTS][rank]
@@ -91,7 +94,7 @@ def _pull(own: FloatMatrix, rank: int, tie_stop: int, count: int, is_ndcg: bool)
         if is_ndcg:  # What swapping the two would change.
             apart = discount - load(own[DISCOUNTS], other, WIDTH)
             is_tied = lane_numbers(WIDTH) < tie_stop - other
-            weight = magnitude(lead) * where(is_tied, own[SPARE][rank], apart)
+            weight = magnitude(lead) * (where(is_tied, own[SPARE][rank], apart) + floor)
         weight = where(lane_numbers(WIDTH) < count - other, weight, 0.0)
         if not is_ndcg:
             losses -= weight * log(where(lead > 0.0, power, rival) * share)
@@ -117,7 +120,7 @@ def query_task(job: Queries, task: int, thread: int) -> None:
         while first < min(count, job.depth):
             stop = _tie_stop(keys, first, count)
             for rank in range(first, stop):
-                pair_losses += _pull(own, rank, stop, count, is_ndcg)
+                pair_losses += _pull(own, rank, stop, count, is_ndcg, job.floor)
             first = stop
         scale = 1 / ideal if ideal else 0.0
         loss = (ideal - reached if is_ndcg else pair_losses) * scale * job.shares[query]

@@ -17,6 +17,7 @@ LOSSES: dict[str, type[Loss]] = {
         regression.Poisson,
         regression.Gamma,
         regression.Tweedie,
+        regression.Fraction,
         classification.BinaryLogLoss,
         classification.MulticlassLogLoss,
         classification.MultilabelLogLoss,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stagewise.kernels.chances import write_chances
 from stagewise.kernels.gradients import FAR, ordinal_task, softmax_task
 from stagewise.kernels.rows import Task
 from stagewise.losses import formulas
@@ -53,7 +54,9 @@ class BinaryLogLoss(Classification):
         return np.diff(np.log(totals))[:, 0]
 
     def link(self, scores: FloatMatrix) -> FloatMatrix:
-        return logistic(scores[0][:, None] * [-1.0, 1.0])
+        pairs = np.empty((scores.shape[1], 2))
+        write_chances(np.ascontiguousarray(scores[0]), pairs.ravel())
+        return pairs
 
     def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
         return LOGIT_STEP_CAP * (2 * np.atleast_2d(targets) - 1)

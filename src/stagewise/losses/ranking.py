@@ -1,5 +1,8 @@
 """The losses for putting each query's rows in order."""
 
+from dataclasses import replace
+from typing import Self
+
 import numpy as np
 
 from stagewise.kernels.ranking import SCRATCH_ROWS, SCRATCH_SPARE, Queries, query_task
@@ -13,6 +16,7 @@ MOST_QUERY_ROWS = 50_000  # A query's pairs grow with the square of its rows.
 MOST_RELEVANCE = 31
 PAIRED_RANKS = 32
 TASK_ROWS = 2048
+MOST_FLOOR, FLOOR_QUERIES = 0.5, 100
 
 
 class Pairwise(Loss):
@@ -51,7 +55,13 @@ class Ndcg(Pairwise):
         )
 
     def evaluator(self, truth: Truth, team: Team) -> Evaluator:
-        return _evaluator(truth, _gains(truth.targets), _discounts(), PAIRED_RANKS, team)
+        floor = float(self.shapes()[0, 1])
+        return _evaluator(truth, _gains(truth.targets), _discounts(), PAIRED_RANKS, team, floor)
+
+    def smoothed(self, truth: Truth) -> Self:
+        """Few queries cannot spare the pairs that are far from the top."""
+        queries = len(np.unique(np.asarray(truth.groups)))
+        return replace(self, widths=(min(MOST_FLOOR, FLOOR_QUERIES / queries),))
 
 
 def ndcg(scores: FloatMatrix, truth: Truth, ranks: int) -> float:
@@ -69,7 +79,9 @@ def _discounts(ranks: int = MOST_QUERY_ROWS) -> Floats:
     return np.pad(1 / np.log2(np.arange(ranks) + 2), (0, MOST_QUERY_ROWS - ranks))
 
 
-def _evaluator(truth: Truth, gains: Floats, discounts: Floats, depth: int, team: Team) -> Evaluator:
+def _evaluator(
+    truth: Truth, gains: Floats, discounts: Floats, depth: int, team: Team, floor: float = 0.0
+) -> Evaluator:
     assert truth.groups is not None
     order = np.lexsort((-gains, truth.groups))
     starts = np.append(0, _run_stops(np.diff(truth.groups[order]) != 0))
@@ -88,6 +100,7 @@ def _evaluator(truth: Truth, gains: Floats, discounts: Floats, depth: int, team:
         ideals=_ideals(gains, starts, discounts),
         shares=np.average(sizes, weights=weights) / sizes,
         discounts=discounts,
+        floor=floor,
         depth=depth,
         scores=np.empty(0),
         terms=np.zeros((3, truth.count)),

@@ -9,6 +9,7 @@ from stagewise.kernels.leaf_search import Residuals, Search, clipped_task, quant
 from stagewise.kernels.rows import WIDTH
 from stagewise.losses import formulas
 from stagewise.losses.base import MOST_SIGNALS, Loss, Truth, by_row
+from stagewise.losses.classification import logistic
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.row_errors import refuse_rows
 from stagewise.runtime.spans import FloatMatrix, Floats
@@ -213,3 +214,18 @@ class Tweedie(Poisson):
     @property
     def power(self) -> float:
         return self.parameters[0]
+
+
+class Fraction(Regression):
+    """The log loss of a target between 0 and 1, as some imported models have."""
+
+    name = "fraction"
+    link_name = "labels"
+    formula = staticmethod(formulas.binary_log_loss)
+
+    def _constant(self, truth: Truth, shards: Collective) -> Floats:
+        means = truth.mean(truth.targets, shards).clip(1e-9, 1 - 1e-9)
+        return np.log(means / (1 - means))
+
+    def link(self, scores: FloatMatrix) -> FloatMatrix:
+        return by_row(logistic(scores))

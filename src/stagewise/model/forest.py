@@ -52,6 +52,18 @@ class Forest:
         """Where each tree's splits start, and the last tree's end."""
         return np.concatenate([[0], np.cumsum(self.split_counts, dtype=np.int64)])
 
+    @cached_property
+    def set_starts(self) -> Integers:
+        return np.cumsum(self.set_sizes, dtype=np.int64) - self.set_sizes
+
+    def leaves_of(self, tree: int) -> slice:
+        return slice(self.starts[tree] + tree, self.starts[tree + 1] + tree + 1)
+
+    def right_codes(self, split: int) -> NDArray[np.bool_]:
+        """For a split of categories: whether each code goes right."""
+        members = self.category_sets[self.set_starts[split] :][: self.set_sizes[split]]
+        return np.unpackbits(members, bitorder="little").astype(bool)
+
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {name: getattr(self, name) for name in ARRAY_TYPES}
 

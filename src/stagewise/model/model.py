@@ -11,9 +11,12 @@ from stagewise.losses.base import Loss
 from stagewise.model.calibration import Calibration, anchors
 from stagewise.model.forest import Forest
 from stagewise.model.predictor import Predictor
-from stagewise.runtime.spans import FloatMatrix, Floats, Integers
+from stagewise.model.row_scorer import RowScorer
+from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
+from stagewise.tables.binning import Binning
 from stagewise.tables.derived import Derivation, derive, source_columns
 from stagewise.tables.features import Features
+from stagewise.tables.one_row import only_row
 from stagewise.tables.schema import Schema
 from stagewise.tables.table import Table
 
@@ -32,6 +35,10 @@ class Model:
     needs_offset: bool = False
     calibration: Calibration | None = None
     curve: FloatMatrix | None = None  # Of a survival loss.
+    # For inspection only: the fit's bins, and how many rows it had and some of their marks.
+    binning: Binning | None = None
+    training_rows: int = 0
+    marks: Indices | None = None
 
     @property
     def stage_count(self) -> int:
@@ -44,6 +51,25 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.forest, self.category_counts)
+
+    @cached_property
+    def row_scorer(self) -> RowScorer:
+        if self.needs_offset:
+            raise ValueError("the model is fitted with an offset, so use predict(X, offset=...)")
+        return RowScorer(
+            self.schema, self.derivations, self.predictor, self.baseline, self.loss.link_name
+        )
+
+    def scores_if_one_row(self, X: Any) -> FloatMatrix | None:
+        """The quick way, for an array or a frame of one row. Errors are left to the other way."""
+        shape = getattr(X, "shape", ())
+        if len(shape) != 2 or shape[0] != 1 or self.needs_offset:
+            return None
+        try:
+            row = only_row(X, self.schema)
+            return None if row is None else self.row_scorer.scores(row)
+        except ValueError:
+            return None
 
     @property
     def category_counts(self) -> Integers:
@@ -62,14 +88,14 @@ class Model:
         """Leave out the predictor, which holds addresses."""
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
-    def _start(self, features: Features, offsets: FloatMatrix | None) -> FloatMatrix:
+    def start_scores(self, features: Features, offsets: FloatMatrix | None) -> FloatMatrix:
         scores = np.repeat(self.baseline[:, None], features.row_count, axis=1)
         return scores if offsets is None else scores + offsets
 
     def scores(
         self, features: Features, n_jobs: int | None, offsets: FloatMatrix | None = None
     ) -> FloatMatrix:
-        scores = self._start(features, offsets)
+        scores = self.start_scores(features, offsets)
         self.predictor.add_scores(features, scores, n_jobs)
         return scores
 
@@ -77,7 +103,7 @@ class Model:
         self, features: Features, n_jobs: int | None, offsets: FloatMatrix | None = None
     ) -> Iterator[FloatMatrix]:
         scores, forest, per_stage = (
-            self._start(features, offsets),
+            self.start_scores(features, offsets),
             self.forest,
             self.trees_per_stage,
         )

@@ -1,10 +1,12 @@
 """A forest made ready for the scoring kernel."""
 
+from typing import Any
+
 import numpy as np
 
-from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, empty_codes, padded
+from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, Splits, empty_codes, padded
 from stagewise.kernels.predict import Scoring, Trees, link_trees, score_task
-from stagewise.kernels.route import LEAF_SCRATCH
+from stagewise.kernels.route import LEAF_SCRATCH, MASK
 from stagewise.model.forest import Forest
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
@@ -32,18 +34,26 @@ class Predictor:
         splits["feature"], splits["bin"], splits["leaf"] = features, bins, forest.divided_leaves
         splits["missing_right"] = forest.missing_right
         splits["set_size"] = forest.set_sizes
-        splits["set_start"] = np.cumsum(forest.set_sizes) - forest.set_sizes
+        splits["set_start"] = forest.set_starts
         self.trees = Trees(
             splits=splits,
             starts=forest.starts,
             category_sets=forest.category_sets,
             values=forest.values,
+            **_share_questions(splits, self.binning.bin_counts),
         )
         link_trees(self.trees, np.empty(forest.split_counts.max(initial=0) + 1, np.int32))
 
-    def add_scores(self, features: Features, scores: FloatMatrix, n_jobs: int | None) -> None:
-        """Add every tree's values to `scores`, which is shaped (outputs, rows)."""
-        self._run(features, range(len(self.trees.starts) - 1), scores, _NO_LEAVES, n_jobs)
+    def add_scores(
+        self,
+        features: Features,
+        scores: FloatMatrix,
+        n_jobs: int | None,
+        trees: range | None = None,
+    ) -> None:
+        """Add the trees' values to `scores`, which is shaped (outputs, rows)."""
+        trees = range(len(self.trees.starts) - 1) if trees is None else trees
+        self._run(features, trees, scores, _NO_LEAVES, n_jobs)
 
     def leaves(self, features: Features, trees: range, n_jobs: int | None) -> IndexMatrix:
         """The leaf of each row in some trees, shaped (trees, rows)."""
@@ -61,6 +71,7 @@ class Predictor:
     ) -> None:
         blocks, starts = padded(features.row_count) // BLOCK_ROWS, self.trees.starts
         splits = int(starts[trees.stop] - starts[trees.start])
+        questions = len(self.trees.questions) * (2 * len(self.trees.questions) < splits)
         block_work = BLOCK_ROWS * (
             1 + splits + len(trees) * WORK_PER_TREE + len(self.used) * WORK_PER_FEATURE
         )
@@ -80,12 +91,27 @@ class Predictor:
                 encoder=make_encoder(features, self.keys, binning.starts, threads),
                 codes=codes,
                 scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
+                answers=aligned_zeros((threads, questions * MASK), np.uint8),
                 scores=scores,
                 leaves=leaves,
             )
             for first in range(0, blocks, step):
                 job.first_block = first
                 team.run(score_task, job, min(step, blocks - first))
+
+
+def _share_questions(splits: Splits, bin_counts: Integers) -> dict[str, Any]:
+    """A threshold is asked with missing values on the left, and whether they are missing apart."""
+    values, gaps, is_set = splits.copy(), splits.copy(), splits["set_size"] > 0
+    values["missing_right"], gaps["bin"] = 0, bin_counts[splits["feature"]]
+    asked = np.concatenate([values, gaps])
+    keys = (asked["feature"].astype(np.int64) << 18) + 2 * asked["bin"] + asked["missing_right"]
+    own, is_alone = keys[: len(splits)], is_set | (splits["missing_right"] == 0)
+    own[is_set] = -1 - np.flatnonzero(is_set)
+    keys[len(splits) :][is_alone] = own[is_alone]
+    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+    moves = np.column_stack([splits["leaf"], *numbers.reshape(2, -1)]).astype(np.int32)
+    return {"questions": asked[firsts], "moves": moves}
 
 
 def _bin_thresholds(

@@ -1,5 +1,6 @@
 """A model as a header and arrays, and the checks that it passes before any kernel sees it."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -13,11 +14,12 @@ from stagewise.model.calibration import Calibration
 from stagewise.model.container import Arrays, Header, require
 from stagewise.model.forest import ARRAY_TYPES, Forest
 from stagewise.model.model import Model
-from stagewise.runtime.spans import Integers
+from stagewise.runtime.spans import Floats, Integers
+from stagewise.tables.binning import Binning
 from stagewise.tables.categories import MOST_CATEGORIES
 from stagewise.tables.derived import Cross, Derivation, Lookup
 from stagewise.tables.meaning import NUMBER, Kind, Meaning
-from stagewise.tables.schema import Schema
+from stagewise.tables.schema import Dialect, Schema
 from stagewise.tables.times import find_zone
 
 
@@ -27,10 +29,18 @@ def model_to_parts(model: Model) -> tuple[Header, Arrays]:
         "needs_offset": model.needs_offset,
         "names": model.schema.names,
         "columns": [_meaning_to_header(meaning) for meaning in model.schema.meanings],
+        "dialect": list(model.schema.dialect),
         "derived": [],
         "leaf_width": len(model.forest.values),
     }
     arrays = {"baseline": model.baseline, **model.forest.arrays()}
+    if model.binning and model.marks is not None:
+        header["training_rows"] = model.training_rows
+        arrays |= {
+            "edges": model.binning.edges,
+            "edge_starts": model.binning.starts,
+            "marks": model.marks,
+        }
     if model.curve is not None:
         arrays["curve"] = model.curve
     if calibration := model.calibration:
@@ -47,14 +57,25 @@ def model_to_parts(model: Model) -> tuple[Header, Arrays]:
 
 
 def _meaning_to_header(meaning: Meaning) -> Header:
-    header: Header = {"kind": meaning.kind, "origin": meaning.origin, "zone": meaning.zone}
+    header: Header = {
+        "kind": meaning.kind,
+        "origin": meaning.origin,
+        "zone": meaning.zone,
+        "other": meaning.other,
+    }
     header |= {"labels": list(meaning.codes), "codes": list(meaning.codes.values())}
     return {key: value for key, value in header.items() if value}
 
 
 def model_from_parts(header: Header, arrays: Arrays) -> Model:
     names, baseline = header["names"], arrays["baseline"]
-    schema = Schema(names, [_meaning_from_header(column) for column in header["columns"]])
+    schema = Schema(
+        names,
+        [_meaning_from_header(column) for column in header["columns"]],
+        Dialect(*header.get("dialect", ())),
+    )
+    blank = list(schema.dialect.blank)
+    require(_are(blank, float) and len(blank) in (0, 2), "a bad range of missing values")
     require(schema.meanings, "it has no columns")
     require(
         names is None
@@ -79,12 +100,24 @@ def model_from_parts(header: Header, arrays: Arrays) -> Model:
         arrays["curve"].astype(np.float64).reshape(2, -1) if "curve" in arrays else None,
     )
     check_forest(model.forest, model.trees_per_stage, model.category_counts)
-    return model
+    if "training_rows" not in header:
+        return model
+    binning = _binning(arrays["edges"], arrays["edge_starts"], model.category_counts)
+    return replace(
+        model, binning=binning, training_rows=int(header["training_rows"]), marks=arrays["marks"]
+    )
+
+
+def _binning(edges: Floats, starts: Integers, category_counts: Integers) -> Binning:
+    sizes = np.diff(starts)
+    require(starts.dtype == np.int64 and starts[0] == 0 and starts[-1] == len(edges), "bad bins")
+    require(np.array_equal(np.sign(sizes), category_counts < 0), "bad bins")
+    return Binning(edges, starts, np.where(category_counts < 0, sizes, category_counts))
 
 
 def _check_loss(loss: Loss) -> None:
     is_single = loss.link_name == "logistic" or isinstance(loss, Pairwise | Survival)
-    least = 2 if loss.link_name in ("softmax", "ordinal", "labels") else 1
+    least = 2 if loss.link_name in ("softmax", "ordinal", "labels") and loss.is_for_classes else 1
     require(loss.outputs == 1 if is_single else loss.outputs >= least, "a bad number of outputs")
     needed = loss.name in ("huber", "quantile", "quantiles", "tweedie", "aft")
     require(loss.parameters or not needed, "a bad loss")
@@ -152,7 +185,9 @@ def _meaning_from_header(header: Header) -> Meaning:
         "a bad origin",
     )
     require(zone is None or find_zone(zone), "a bad time zone")
-    return Meaning(kind, dict(zip(labels, codes, strict=True)), origin, zone)
+    other = header.get("other", 0)
+    require(type(other) is int and 0 <= other <= MOST_CATEGORIES * bool(labels), "bad codes")
+    return Meaning(kind, dict(zip(labels, codes, strict=True)), origin, zone, other)
 
 
 def check_forest(forest: Forest, trees_per_stage: int, category_counts: Integers) -> None:

@@ -145,6 +145,14 @@ def bytes_at(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     return _pack(builder, builder.inttoptr(values[0], cgutils.voidptr_t), [values[1]])
 
 
+@primitive(lambda _size: Span(np.int64)(types.int64))
+def stack_words(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    """`stack_words(size)`: memory of the calling thread's own, until the kernel returns."""
+    return _pack(
+        builder, builder.bitcast(builder.alloca(WORD, values[0]), cgutils.voidptr_t), values
+    )
+
+
 @primitive(lambda span, _index: types.none(span, types.int64))
 def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """`prefetch(span, index)`: start to fetch an item. Any index is safe."""

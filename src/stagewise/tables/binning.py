@@ -98,7 +98,13 @@ def encode(
     if features.sparse is not None:
         matrix = features.sparse if rows is None else features.sparse[rows]
         return encode_sparse(
-            matrix, binning.keys(), binning.starts, binning.bin_counts, team, shards
+            matrix,
+            features.absent,
+            binning.keys(),
+            binning.starts,
+            binning.bin_counts,
+            team,
+            shards,
         )
     encoder = make_encoder(features, binning.keys(), binning.starts, team.size, rows)
     codes = empty_codes(binning.bin_counts, encoder.count)
@@ -117,7 +123,7 @@ def find_bins(
     shards: Collective,
 ) -> Binning:
     """Bins of like size, or a bin for each value where there are no more than `max_bins`."""
-    rows, is_whole = _sample(features.row_count, key, shards)
+    rows = sample_rows(features.row_count, LARGEST_SAMPLE, key, shards)
     if features.sparse is not None:
         return Binning.from_edges(
             sparse_edges(features.sparse, rows, max_bins, team, shards), category_counts
@@ -135,21 +141,20 @@ def find_bins(
     groups = team.map(summarise, firsts) if shards.size == 1 else map(summarise, firsts)
     summaries = [summary for group in groups for summary in group]
     edges = [feature_edges for feature_edges, _ in summaries]
-    if not is_whole:
+    if shards.position(features.row_count)[1] > LARGEST_SAMPLE:
         known = {place: values for place, (_, values) in enumerate(summaries) if values is not None}
         for place in _incomplete(numeric, known, team, shards):
             edges[place] = _edges(_tally_all(numeric.select([place]), shards), max_bins)
     return Binning.from_edges(edges, category_counts)
 
 
-def _sample(row_count: int, key: int, shards: Collective) -> tuple[Indices, bool]:
-    """This shard's part of a sample chosen by global row number, and whether that is all rows."""
+def sample_rows(row_count: int, most: int, key: int, shards: Collective) -> Indices:
+    """This shard's part of a sample that is chosen by global row number."""
     first, total = shards.position(row_count)
-    size = min(total, LARGEST_SAMPLE)
-    if size == total:
-        return np.arange(row_count, dtype=np.int32), True
-    rows = even_sample(total, size, key) - first
-    return rows[(rows >= 0) & (rows < row_count)].astype(np.int32), False
+    if total <= most:
+        return np.arange(row_count, dtype=np.int32)
+    rows = even_sample(total, most, key) - first
+    return rows[(rows >= 0) & (rows < row_count)].astype(np.int32)
 
 
 def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:

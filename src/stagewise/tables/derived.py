@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.kernels.derived import CODE_BITS, cross_value
 from stagewise.runtime.spans import Floats, Integers
 from stagewise.tables.features import Features
 
-CODE_BITS = 16
-CROSS_STEPS = 2.0**16  # In a unit. Sums that differ only in their last bits must share a bin.
 Reader = Callable[[int], NDArray[Any]]
 
 
@@ -60,12 +59,9 @@ class Cross:
     width = 1
 
     def compute(self, read: Reader) -> list[NDArray[Any]]:
-        parts = zip(self.features, self.centres, self.scales, strict=True)
+        first, second = (read(feature).astype(np.float64, copy=False) for feature in self.features)
         with np.errstate(all="ignore"):
-            first, second = (
-                (read(feature) - np.float64(centre)) / scale for feature, centre, scale in parts
-            )
-            return [np.rint((first + second) * CROSS_STEPS).astype(np.float32)]
+            return [cross_value(first, second, (*self.centres, *self.scales))]
 
 
 Derivation = Lookup | Cross

@@ -18,6 +18,7 @@ class Features:
     row_count: int
     owners: Sequence[NDArray[Any]]  # Kept so that the addresses stay good.
     sparse: Any = None  # A SciPy matrix, in place of sources.
+    absent: float = 0.0  # What it holds where it has no entry: 0 or NaN.
 
     @classmethod
     def from_matrix(cls, matrix: Any) -> Self:
@@ -59,7 +60,12 @@ class Features:
     def vector(self, feature: int) -> NDArray[Any]:
         """One feature's values, in place. They are good only as long as this object is."""
         if self.sparse is not None:
-            return np.asarray(self.sparse[:, [feature]].toarray()[:, 0])
+            entries, values = (
+                self.sparse[:, [feature]].tocoo(),
+                np.full(self.row_count, self.absent),
+            )
+            values[entries.row] = entries.data
+            return values
         address, stride, size, kind = self.sources[feature].tolist()
         memory = (ctypes.c_char * size).from_address(address)
         return np.ndarray(self.row_count, READABLE[kind], memoryview(memory), strides=stride)

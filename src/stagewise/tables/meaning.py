@@ -30,12 +30,14 @@ class Meaning:
     codes: dict[Label, int] = field(default_factory=dict)
     origin: int = 0  # Subtracted from times and huge integers before they become floats.
     zone: str | None = None
+    # If not 0, the labels are another booster's codes, and any other number gets this code.
+    other: int = 0
 
     @property
     def category_counts(self) -> list[int]:
         """For each of the column's features: how many codes it has, or -1 for a number."""
         if self.kind == "category":
-            return [max(self.codes.values())]
+            return [max(self.other, *self.codes.values())]
         return [-1] * (1 + len(CALENDAR_PARTS) * (self.kind == "datetime"))
 
 
@@ -99,6 +101,8 @@ def learn_meaning(column: Column, max_bins: int, shards: Collective) -> Meaning:
 def to_features(column: Column, meaning: Meaning) -> list[NDArray[Any]]:
     if meaning.kind == "unused":
         return [np.zeros(len(column.missing()), np.uint8)]
+    if meaning.other:
+        return [_apply_foreign_codes(column, meaning)]
     if meaning.kind == "category":
         return [apply_codes(as_labels(column), meaning.codes)]
     if meaning.kind == "number" and not isinstance(column, Times):
@@ -120,6 +124,16 @@ def to_features(column: Column, meaning: Meaning) -> list[NDArray[Any]]:
         )
     calendar = times.calendar(meaning.zone) if meaning.kind == "datetime" else []
     return [times.since(meaning.origin), *calendar]
+
+
+def _apply_foreign_codes(column: Column, meaning: Meaning) -> NDArray[Any]:
+    if not isinstance(column, Numbers):
+        raise ValueError(
+            "the imported model knows its categories only by their codes, so pass those: in "
+            "pandas, column.cat.codes under the categories of the training data"
+        )
+    codes = apply_codes(as_labels(column), meaning.codes)
+    return np.where((codes == 0) & ~column.missing(), np.int32(meaning.other), codes)
 
 
 def _shifted(column: Numbers, origin: int) -> NDArray[Any]:

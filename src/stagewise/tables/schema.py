@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from stagewise.runtime.spans import Integers
 from stagewise.tables.categories import (
     parse_numbers,
 )
-from stagewise.tables.columns import Column, Labels, as_labels
+from stagewise.tables.columns import Column, Labels, Numbers, as_labels
 from stagewise.tables.features import Features
 from stagewise.tables.meaning import (
     NUMBER,
@@ -30,10 +30,31 @@ from stagewise.tables.meaning import (
 from stagewise.tables.table import Table
 
 
+class Dialect(NamedTuple):
+    """How the booster that an imported model comes from reads a table."""
+
+    blank: Sequence[float] = ()  # The least and the most of the numbers that stand for missing.
+    absent_is_missing: bool = False  # In a sparse matrix.
+    joins_words: bool = False  # Its names have underscores for spaces.
+
+    def spelled(self, name: Any) -> str:
+        return str(name).replace(" ", "_") if self.joins_words else str(name)
+
+    def blanked(self, values: NDArray[Any]) -> NDArray[Any]:
+        if not self.blank:
+            return values
+        low, high = map(np.float64, self.blank)
+        return np.where((values >= low) & (values <= high), np.nan, values)
+
+
+OUR_DIALECT = Dialect()
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     names: list[str] | None
     meanings: list[Meaning]
+    dialect: Dialect = OUR_DIALECT
 
     @cached_property
     def is_plain(self) -> bool:
@@ -54,7 +75,7 @@ class Schema:
 
     def select(self, table: Table, owner: str) -> list[int]:
         """Where a table has this schema's columns: by name if both have names, else by position."""
-        given = table.names and [str(name) for name in table.names]
+        given = table.names and list(map(self.dialect.spelled, table.names))
         is_numbered = table.names == list(range(table.column_count))
         if not self.names or not given or (is_numbered and not set(self.names) <= set(given)):
             if table.column_count != len(self.meanings):
@@ -73,12 +94,38 @@ class Schema:
     def features(self, table: Table, owner: str = "the model") -> Features:
         places = self.select(table, owner)
         if table.matrix is not None and self.is_plain:
-            return Features.from_matrix(table.matrix)
+            return self._from_matrix(table.matrix)
         vectors: list[NDArray[Any]] = []
-        for number, (place, meaning) in enumerate(zip(places, self.meanings, strict=True)):
-            with _naming(self.names, number):
-                vectors += to_features(table.column(place), meaning)
+        for number, place in enumerate(places):
+            column = table.column(place)
+            if self.dialect.absent_is_missing and not isinstance(table.matrix, np.ndarray | None):
+                column = Numbers(self._from_matrix(table.matrix[:, [place]]).vector(0))
+            vectors += self.column_features(number, column)
         return Features.from_vectors(vectors, table.row_count)
+
+    def column_features(self, number: int, column: Column) -> list[NDArray[Any]]:
+        meaning, dialect = self.meanings[number], self.dialect
+        if (
+            dialect.blank
+            and meaning.other
+            and isinstance(column, Numbers)
+            and dialect.absent_is_missing
+        ):
+            column = Numbers(dialect.blanked(column.floats()))
+        with _naming(self.names, number):
+            vectors = to_features(column, meaning)
+        return [dialect.blanked(vectors[0])] if meaning.kind == "number" else vectors
+
+    def _from_matrix(self, matrix: Any) -> Features:
+        dialect = self.dialect
+        if isinstance(matrix, np.ndarray):
+            return Features.from_matrix(dialect.blanked(matrix))
+        if dialect.blank:
+            matrix = type(matrix)(
+                (dialect.blanked(matrix.data), matrix.indices, matrix.indptr), matrix.shape
+            )
+        is_missing = dialect.absent_is_missing or np.isnan(dialect.blanked(np.zeros(1))[0])
+        return replace(Features.from_matrix(matrix), absent=np.nan if is_missing else 0.0)
 
 
 def learn_schema(

@@ -52,6 +52,7 @@ def sparse_edges(
 
 def encode_sparse(
     matrix: Any,
+    absent: float,
     keys: Integers,
     key_starts: Integers,
     bin_counts: Integers,
@@ -71,7 +72,9 @@ def encode_sparse(
         entries.rows,
         entries.codes,
     )
-    codes.zero_codes = np.diff(np.concatenate([[0], np.cumsum(keys < 0)])[key_starts])
+    codes.zero_codes = np.diff(np.concatenate([[0], np.cumsum(keys < 0)])[key_starts]) * (
+        absent == 0
+    )
     for feature in np.flatnonzero(is_dense).tolist():
         run, own = (
             codes.run(feature, matrix.shape[0]),

@@ -46,24 +46,24 @@ def as_table(data: Any) -> Table:
     return table
 
 
-def _is_instance(value: Any, module: str, *classes: str) -> bool:
+def is_instance(value: Any, module: str, *classes: str) -> bool:
     loaded = sys.modules.get(module)
     return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
 
 
 def _convert(data: Any) -> Table:
-    if _is_instance(data, "pandas", "DataFrame"):
+    if is_instance(data, "pandas", "DataFrame"):
         series = [values for _, values in data.items()]
         return _named(list(data.columns), len(data), lambda place: from_pandas(series[place]))
-    if _is_instance(data, "polars", "DataFrame"):
+    if is_instance(data, "polars", "DataFrame"):
         return _named(data.columns, len(data), lambda place: from_series(data.to_series(place)))
-    if _is_instance(data, "pyarrow", "Table", "RecordBatch"):
+    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _named(
             data.column_names, len(data), lambda place: as_column(data.column(place), "X")
         )
-    if _is_instance(data, "polars", "LazyFrame"):
+    if is_instance(data, "polars", "LazyFrame"):
         raise ValueError("X is a LazyFrame: call collect() on it first")
-    if _is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
+    if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(data)
     if isinstance(data, Mapping):
         return _from_columns(data)
@@ -153,15 +153,15 @@ def as_column(data: Any, name: str) -> Column:
     """One value for each row, from a vector or from a table of one column."""
     if isinstance(data, Numbers | Labels | Times):
         return data
-    if _is_instance(data, "pandas", "Categorical", "Index") or _is_instance(
+    if is_instance(data, "pandas", "Categorical", "Index") or is_instance(
         data, "pandas.api.extensions", "ExtensionArray"
     ):
         data = sys.modules["pandas"].Series(data)
-    if _is_instance(data, "pandas", "Series"):
+    if is_instance(data, "pandas", "Series"):
         return from_pandas(data)
-    if _is_instance(data, "pyarrow", "Array"):
+    if is_instance(data, "pyarrow", "Array"):
         data = sys.modules["pyarrow"].chunked_array([data])
-    if _is_instance(data, "polars", "Series") or _is_instance(data, "pyarrow", "ChunkedArray"):
+    if is_instance(data, "polars", "Series") or is_instance(data, "pyarrow", "ChunkedArray"):
         return from_series(data)
     if len(getattr(data, "shape", ())) != 2:
         data = _to_array(data, name)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from stagewise.backends.protocol import Examples
-from stagewise.kernels.maths import even_sample
 from stagewise.losses.regression import Gamma, Regression
 from stagewise.losses.user import UserLoss
 from stagewise.model.calibration import Calibration, anchors, class_misfits
@@ -13,6 +12,7 @@ from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats
+from stagewise.tables.binning import sample_rows
 from stagewise.training.constraints import Constraints
 from stagewise.training.journal import Journal
 from stagewise.training.preparation import Preparation
@@ -84,9 +84,7 @@ def _fit_spread(
     shards, own = table.shards, len(table.binning.bin_counts)
     if shards.position(view.validation.count)[1] < LEAST_SPREAD_ROWS:
         return Forest.empty(), np.ones_like(predictions)
-    first, total = shards.position(view.training.count)
-    sample = even_sample(total, min(total, MOST_SPREAD_ROWS), 0) - first
-    sample = sample[(sample >= 0) & (sample < view.training.count)]
+    sample = sample_rows(view.training.count, MOST_SPREAD_ROWS, 0, shards).astype(np.int64)
     fitted = anchors(table.session.loss, run.training_scores[:, sample])
     training = _error_sizes(view.training.take(sample), fitted, own, shards)
     validation = _error_sizes(view.validation, predictions, own, shards)

@@ -3,10 +3,9 @@
 import numpy as np
 
 from stagewise.backends.protocol import Examples
-from stagewise.kernels.maths import draw
-from stagewise.kernels.sorting import order_key
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Integers
+from stagewise.tables.hashing import row_keys
 
 HASHED_FEATURES = 12
 LEAST_COPIED_SHARE = 0.3
@@ -23,9 +22,7 @@ def find_copies(
     A few equal rows are left alone: new data will have them too.
     """
     richest = np.argsort(-bin_counts, kind="stable")[:HASHED_FEATURES]
-    keys = np.zeros(examples.count, np.int64)
-    for feature in richest.tolist():
-        keys = draw(keys, order_key(examples.features.vector(feature).astype(np.float64)))
+    keys = row_keys(map(examples.features.vector, richest.tolist()), examples.count)
     targets = np.atleast_2d(examples.targets).sum(axis=0)
     every, targets = (np.concatenate(shards.gather(each)) for each in (keys, targets))
     order = np.argsort(every)

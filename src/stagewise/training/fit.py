@@ -13,8 +13,10 @@ from stagewise.losses.survival import Cox, Survival
 from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.params import Settings, is_auto
-from stagewise.runtime.spans import FloatMatrix
+from stagewise.runtime.spans import FloatMatrix, Indices
+from stagewise.tables.binning import sample_rows
 from stagewise.tables.derived import Cross, Lookup, derive
+from stagewise.tables.hashing import row_marks
 from stagewise.training.blend import Judge, interleave
 from stagewise.training.calibration import calibrate
 from stagewise.training.preparation import Preparation, Problem
@@ -23,6 +25,7 @@ from stagewise.training.session import Run, Session, extend
 from stagewise.training.view import MEAN, View
 
 SEARCH_SHARE_OF_TIME = 0.4
+MARKED_ROWS = 128
 KEPT_SHAPES = 0.6
 MOST_KEPT_MEAN_GAIN = 0.05
 LEAST_CURVE_EVENTS = 30
@@ -54,8 +57,24 @@ def fit_model(problem: Problem, parameters: Mapping[str, Any], session: Session)
     table = Preparation(problem, parameters, session)
     outcome = _fit_trees(table, parameters)
     calibration = calibrate(table, outcome.view, outcome.record)
-    model = replace(outcome.model, calibration=calibration, curve=_curve(table, outcome))
+    model = replace(
+        outcome.model,
+        calibration=calibration,
+        curve=_curve(table, outcome),
+        training_rows=table.preset.rows,
+        marks=_marks(table),
+    )
     return replace(outcome, model=model)
+
+
+def _marks(table: Preparation) -> Indices:
+    """Of a few training rows, by which a report can tell that it was given them."""
+    examples = table.training
+    rows = sample_rows(examples.count, MARKED_ROWS, 0, table.shards)
+    own = row_marks(
+        examples.features.take(rows), len(table.binning.bin_counts), examples.targets[..., rows]
+    )
+    return np.unique(np.concatenate(table.shards.gather(own)))
 
 
 def _curve(table: Preparation, outcome: Outcome) -> FloatMatrix | None:

@@ -21,6 +21,7 @@ LEAST_IMPROVEMENT = 1e-9
 class Monitor:
     backend: Backend
     patience: int | None
+    slack: float
     scorer: Scorer | None
     deadline: float
     report: Callable[[list[Grown], Losses], bool]  # Returns whether the user wants to stop.
@@ -44,7 +45,7 @@ class Monitor:
     def _judge(self, loss: float) -> None:
         score = self.scorer(self.backend.scores(validation=True)) if self.scorer else -loss
         self.scores.append(score)
-        margin = LEAST_IMPROVEMENT * abs(score)
+        margin = (LEAST_IMPROVEMENT - self.slack * (not self.scorer)) * abs(score)
         if not self.best_stages or score - margin > self.best_score or math.isnan(self.best_score):
-            self.best_stages, self.best_score = len(self.losses), score
+            self.best_stages, self.best_score = len(self.losses), max(score, self.best_score)
             self.best_validation_scores = self.backend.scores(validation=True)

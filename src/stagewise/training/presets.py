@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 from stagewise.losses.base import Loss
+from stagewise.losses.ranking import Pairwise
 from stagewise.params import Settings, is_auto
 
 PLAIN = Settings(
@@ -36,7 +37,7 @@ class Effort(NamedTuple):
 
 EFFORTS = {
     "fast": Effort(0.14, 80, 350, 18, 0),
-    "balanced": Effort(0.07, 150, 550, 30, 5),
+    "balanced": Effort(0.08, 200, 700, 30, 5),
     "best": Effort(0.03, 500, 1800, 90, 6),
 }
 TINY_ROWS, SMALL_ROWS, MEDIUM_ROWS, LARGE_ROWS, HUGE_ROWS = 100, 1000, 10_000, 100_000, 400_000
@@ -45,12 +46,13 @@ TINY_ROWS, SMALL_ROWS, MEDIUM_ROWS, LARGE_ROWS, HUGE_ROWS = 100, 1000, 10_000, 1
 CLEAR_SHARE = 0.45
 CLEAR_DISTANCE = 7
 # One that goes this far has fine detail to find, which uneven trees follow best.
-DETAILED_DISTANCE = 14
+DETAILED_DISTANCE = 20
 # A symmetric tree holds a whole level's histograms, and scores all their thresholds.
 MOST_SYMMETRIC_DEPTH = 8
 MOST_SYMMETRIC_BINS = 300_000
 
 SEARCHED_LEAF_ROWS = 12
+RANKING_SLACK_ROWS = 150
 
 Changes = dict[str, Any]
 _LEAFY: Changes = {
@@ -156,6 +158,15 @@ class Preset:
         if self.name == "plain":
             return replace(PLAIN, **explicit)
         chosen, is_wide = self._common() | changes, self.bins > MOST_SYMMETRIC_BINS
+        if isinstance(self.loss, Pairwise):  # A few queries' loss is too noisy to stop on.
+            chosen |= {"rate_ramp": 0, "slack": min(RANKING_SLACK_ROWS / self.rows, 0.05)}
+            chosen |= {
+                "l2_regularization": 10.0,
+                "max_depth": 6,
+                "symmetric": True,
+                "max_leaf_nodes": None,
+            }
+            chosen["learning_rate"] *= 0.4 if self.rows < MEDIUM_ROWS else 1
         if self.loss.leaf_search:  # A few rows' quantile may be an outlier.
             chosen["min_samples_leaf"] = min(SEARCHED_LEAF_ROWS, max(1, self.rows // 20))
         if "l2_regularization" not in explicit:

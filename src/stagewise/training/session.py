@@ -46,7 +46,7 @@ class Run:
 
 def extend(start: Model, view: View, trees: list[Grown]) -> Model:
     forest = Forest.join([start.forest, to_forest(trees, view.binning)]) if trees else start.forest
-    return replace(start, derivations=view.derivations, forest=forest)
+    return replace(start, derivations=view.derivations, forest=forest, binning=view.binning)
 
 
 @dataclass(eq=False)
@@ -93,7 +93,15 @@ class Session:
             return self._tell(phase, start, losses) if phase else False
 
         scorer = self.make_scorer(validation) if validation else None
-        monitor = Monitor(backend, settings.n_iter_no_change, scorer, deadline, report, self._agree)
+        monitor = Monitor(
+            backend,
+            settings.n_iter_no_change,
+            settings.slack,
+            scorer,
+            deadline,
+            report,
+            self._agree,
+        )
         units = self.penalty_units / self.penalty_units[0]
         penalties = settings.l2_regularization * units**settings.l2_by_output
         width = self.loss.outputs if settings.vector_leaves else 1

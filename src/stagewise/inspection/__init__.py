@@ -1,0 +1,1 @@
+"""Looking into a fitted model: its stages, its reasons, and how far to trust it."""

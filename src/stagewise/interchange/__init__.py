@@ -1,0 +1,1 @@
+"""Models to other formats, and from other boosters."""

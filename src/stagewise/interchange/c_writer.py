@@ -1,0 +1,136 @@
+"""A program as one C99 file. Users' text appears only in string literals, escaped."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from stagewise.interchange.program import Program, Step, Trees, all_texts, refuse_nul
+
+_FORMS = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "floor": "floor({0})",
+    "exp": "exp({0})",
+    "if_above": "{0} > {1} ? {2} : {3}",
+    "input": "numbers[{place}]",
+    "score": "scores[{place}]",
+    "code": "{prefix}_values_{number}[{prefix}_find_text({prefix}_keys_{number}, {count}, texts[{place}])]",
+    "look_up": "{prefix}_values_{number}[{prefix}_find_number({prefix}_keys_{number}, {count}, {0})]",
+}
+
+
+def write(program: Program, prefix: str = "stagewise") -> bytes:
+    if not re.fullmatch(r"[A-Za-z]\w*", prefix, re.ASCII):
+        raise ValueError(f"prefix must be a C name; got {prefix!r}")
+    refuse_nul(all_texts(program), "C")
+    numbers, trees = program.numbers(), program.trees
+
+    def assign(step: Step) -> str:
+        arguments = (
+            f"v{numbers[each]}" if isinstance(each, Step) else _double(each)
+            for each in step.arguments
+        )
+        fields = {
+            "prefix": prefix,
+            "number": numbers[step],
+            "count": len(step.keys),
+            "place": step.place,
+        }
+        return f"    const double v{numbers[step]} = {_FORMS[step.operation].format(*arguments, **fields)};"
+
+    tables = [
+        _tables(step, f"{prefix}_%s_{number}") for step, number in numbers.items() if step.values
+    ]
+    splits, sets = _splits(trees)
+    fields = {
+        "prefix": prefix,
+        "input_count": len(program.inputs),
+        "input_names": _items(_text(each.name) for each in program.inputs),
+        "input_kinds": _items(_text(each.kind) for each in program.inputs),
+        "output_count": len(program.outputs),
+        "output_names": _items(map(_text, program.outputs)),
+        "class_count": len(program.classes or []),
+        "classes": _items(_text(str(each)) for each in program.classes or []),
+        "tables": "".join(tables),
+        "splits": _items(splits, "{0, 0, 0, 0, {0, 0}}"),
+        "sets": _items(map(str, sets)),
+        "leaves": _items(map(_double, trees.values.ravel().tolist())),
+        "roots": _items(map(str, trees.roots.tolist())),
+        "tree_count": len(trees.roots),
+        "width": trees.values.shape[1],
+        "score_count": len(trees.baseline),
+        "baseline": ", ".join(map(_double, trees.baseline.tolist())),
+        "before": "\n".join(map(assign, program.before)),
+        "features": _items(f"v{numbers[each]}" for each in trees.features),
+        "after": "\n".join(map(assign, program.after)),
+        "outputs": "\n".join(
+            f"    outputs[{place}] = v{numbers[step]};"
+            for place, step in enumerate(program.outputs.values())
+        ),
+    }
+    return (
+        Template(files(__package__).joinpath("program.c.in").read_text())
+        .substitute(fields)
+        .encode()
+    )
+
+
+def _double(value: float) -> str:
+    """In hexadecimal, which every compiler must read exactly."""
+    if math.isfinite(value):
+        return re.sub(r"\.?0*p", "p", float(value).hex())
+    return "NAN" if math.isnan(value) else "-" * (value < 0) + "HUGE_VAL"
+
+
+def _text(text: str) -> str:
+    plain = re.compile(r"[\w .,:;+=()-]", re.ASCII)
+    return (
+        '"'
+        + "".join(
+            chr(each) if plain.match(chr(each)) else f"\\{each:03o}" for each in text.encode()
+        )
+        + '"'
+    )
+
+
+def _items(items: Iterable[str], filler: str = "0") -> str:
+    """C has no empty arrays."""
+    listed = list(items) or [filler]
+    lines = (", ".join(listed[first : first + 4]) for first in range(0, len(listed), 4))
+    return "{\n" + textwrap.indent(",\n".join(lines), "    ") + "\n}"
+
+
+def _tables(step: Step, name: str) -> str:
+    kind, keys = (
+        ("char *const", map(_text, step.keys))
+        if step.operation == "code"
+        else ("double", map(_double, step.keys))
+    )
+    values = _items(map(_double, step.values))
+    return f"static const {kind} {name % 'keys'}[] = {_items(keys)};\nstatic const double {name % 'values'}[] = {values};\n"
+
+
+def _splits(trees: Trees) -> tuple[list[str], list[int]]:
+    """A split of categories has, for its threshold, the last code that its set holds."""
+    sets: list[int] = []
+    starts, thresholds = np.full(len(trees.left), -1), trees.thresholds.copy()
+    for split, codes in trees.right_codes.items():
+        starts[split], thresholds[split] = len(sets), max(codes, default=-1)
+        sets += np.packbits(np.bincount(np.array(codes, int)) > 0, bitorder="little").tolist()
+    arrays: list[Any] = [
+        trees.feature_numbers,
+        trees.missing_right.astype(int),
+        starts,
+        trees.left,
+        trees.right,
+    ]
+    rows = zip(map(_double, thresholds.tolist()), *(each.tolist() for each in arrays), strict=True)
+    return ["{{{}, {}, {}, {}, {{{}, {}}}}}".format(*row) for row in rows], sets
