@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import re
 import subprocess
 import sys
@@ -12,7 +13,9 @@ import pytest
 from support import ROOT, assert_same_model, mixed
 
 import stagewise
-from stagewise.cli.main import PARAMETERS, main
+from stagewise.cli import cells, reading
+from stagewise.cli.main import main
+from stagewise.cli.options import LISTS, PARAMETERS
 
 QUICK = ["--preset", "plain", "--n-estimators", "8", "--max-depth", "5"]
 
@@ -224,7 +227,7 @@ def test_the_task_can_be_overridden(run):
 
 def test_every_parameter_is_an_option():
     library = stagewise.StagewiseRegressor().get_params().keys()
-    assert library - PARAMETERS.keys() == {"categorical_features", "warm_start"}
+    assert library - PARAMETERS.keys() - LISTS.keys() == {"warm_start"}
 
 
 def test_the_readme_example_and_warmup(tmp_path):
@@ -236,3 +239,177 @@ def test_the_readme_example_and_warmup(tmp_path):
     result = command("fit", ROOT / "examples" / "penguins.csv", "--target", "species")
     assert float(re.search(r"Validation:.*accuracy ([\d.]+),", result.stdout)[1]) > 0.93
     assert not result.stderr
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text), dtype={"code": str})
+
+
+@pytest.mark.parametrize(
+    "variant", ["thousands points", "%m/%d/%y", "totals", "gzip", "utf-16", "parquet"]
+)
+def test_batches_read_as_the_whole_file_does(run, variant, monkeypatch):
+    fit(run)
+    expected = run("predict", "model", "data", "--keep", "shop")
+    monkeypatch.setattr(reading, "CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(cells, "CELLS_PER_READ", 1)
+    assert run("predict", "model", "data", "--keep", "shop", data=SAME[variant]) == expected
+    for name, read in [("out.parquet", pd.read_parquet), ("out.json", pd.read_json)]:
+        run("predict", "model", "data", "--out", name, data=SAME[variant])
+        np.testing.assert_allclose(read(name).prediction, table(expected).prediction)
+
+
+def test_a_later_batch_cannot_change_how_a_column_is_read(run, monkeypatch):
+    fit(run, data="day,price\n2024-01-13,1\n2024-05-01,2.5\n")
+    monkeypatch.setattr(reading, "CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(cells, "CELLS_PER_READ", 1)
+    data = "day\n" + "13/01/2024\n" * 64 + "01/13/2024\n" * 64
+    assert "'01/13/2024' in row 66" in run(
+        "predict", "model", "data", "--out", "out", data=data, status=1
+    )
+
+
+def test_a_messy_file_to_a_report_and_reasons(run, tmp_path):
+    messy = "Sales\n\n" + SAME["thousands points"].replace("Lima", "=Lima")
+    assert "rows held out" in run("fit", "data", "--target", "price", "--out", "model", data=messy)
+    assert "training rows" in run("report", "model", "data", "--out", "page.html", data=messy)
+    assert "price" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    reasons = table(
+        run("explain", "model", "data", "--keep", "code,city", "--top", "2", data=messy)
+    )
+    assert reasons.code.tolist() == TABLE.code.tolist() and "'=Lima" in set(reasons.city)
+    assert (
+        reasons.reason_1.str.contains(" = ").all()
+        and (reasons.effect_1.abs() >= reasons.effect_2.abs()).all()
+    )
+    values = table(run("explain", "model", "data", data=messy))
+    np.testing.assert_allclose(
+        values.filter(like="shap_").sum(axis=1) + values.base_value, values.prediction
+    )
+    scores = json.loads(run("evaluate", "model", "data", "--json", data=messy))
+    assert scores["are_training_rows"] and scores["metrics"]["r2"] > 0.8 > abs(
+        scores["constant"]["r2"]
+    )
+    assert json.loads(run("describe", "model", "--json"))["columns"][0]["name"] == "size"
+    run("export", "model", "--out", "model.sql", "--keep", "code")
+    assert '"code"' in (tmp_path / "model.sql").read_text(encoding="utf-8")
+
+
+def test_the_worked_example_s_trace(run):
+    data, options = (
+        "x,y\n1,1\n2,2\n3,6\n4,7\n",
+        ["--target", "y", "--n-estimators", "2", "--max-depth", "1", "--learning-rate", "0.5"],
+    )
+    text = run("trace", "data", *options, data=data)
+    assert "| 19/6 / 1 / 19/6 " in text and "| 2.125, 2.125, 5.875, 5.875 | 2.5625 |" in text
+    run("fit", "data", "--out", "model", "--preset", "plain", *options, data=data)
+    assert run("trace", "model", "data", data=data) == text
+    stages = json.loads(run("trace", "model", "data", "--json", "--stages", "2", data=data))[
+        "stages"
+    ]
+    assert [each["residuals"] for each in stages] == [[-1.75, -0.75, 0.75, 1.75]]
+
+
+JOBS = TABLE.assign(
+    grade=np.array(["low", "mid", "high"])[np.digitize(TABLE.price, [3, 5])],
+    days=np.exp(TABLE.price / 3).round(),
+    big=TABLE.rooms > 3,
+).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "more", "columns"),
+    [
+        (
+            "price --quantile 0.1,0.9 --monotonic-cst size=1,amount=-1",
+            "",
+            "prediction_0.1 prediction_0.9",
+        ),
+        (
+            "price --target amount --interaction-cst size,city",
+            "--coverage 0.8",
+            "prediction_price prediction_amount lower_price lower_amount upper_price upper_amount",
+        ),
+        (
+            "days --loss poisson --exposure rooms",
+            "--exposure rooms --coverage 0.8",
+            "prediction lower upper",
+        ),
+        ("price --offset rooms --loss own.py:cubic", "", "prediction"),
+        (
+            "grade --classes low,mid,high --class-weight low=2",
+            "--coverage 0.8",
+            "prediction probability_low probability_mid probability_high in_set_low in_set_mid in_set_high",
+        ),
+        (
+            "sold --class-weight true=3 --time day",
+            "",
+            "prediction probability_False probability_True",
+        ),
+        (
+            "sold --target big",
+            "",
+            "prediction_sold prediction_big probability_sold probability_big",
+        ),
+        ("rooms --task ranking --groups shop", "", "prediction"),
+        ("days --event sold --weight rooms", "--times 2,7.5", "prediction survival_2 survival_7.5"),
+    ],
+)
+def test_every_task_through_every_command(run, options, more, columns, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "def cubic(y, raw): return (raw - y) * abs(raw - y), 1 + 0 * y"
+    )
+    options = ["--preset", "fast", "--target", *options.split()]
+    for validation in ([], ["--validation", "data"]):
+        assert json.loads(
+            run("fit", "data", "--out", "model", "--json", *options, *validation, data=JOBS)
+        )["validation"]
+    assert list(table(run("predict", "model", "data", *more.split(), data=JOBS))) == columns.split()
+    assert "the training rows" in run("evaluate", "model", "data", data=JOBS)
+    assert (
+        len(json.loads(run("cv", "data", "--folds", "2", "--json", *options, data=JOBS))["folds"])
+        == 2
+    )
+    values = pd.DataFrame(json.loads(run("explain", "model", "data", "--json", data=JOBS)))
+    np.testing.assert_allclose(
+        values.filter(like="shap_").sum(axis=1) + values.base_value, values.raw_score, atol=1e-8
+    )
+    assert "Wrote" in run("report", "model", "data", "--out", "page.html", data=JOBS)
+    assert "Stage" in run("trace", "data", *options, data=JOBS)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            "fit data --target amount --loss poisson",
+            "data: the poisson loss needs y >= 0, but it is negative in 67 rows, first in row 3",
+        ),
+        ("fit data", "--target is required"),
+        ("fit data --target city --loss ordinal", "'city' is missing"),
+        ("fit data --target shop --loss ordinal", "needs the order"),
+        ("fit data --target shop --classes s1,s2", "which --classes lacks"),
+        (
+            "fit data --target shop --huber-delta 1",
+            "--huber-delta has no meaning for classification",
+        ),
+        ("fit data --target price --monotonic-cst size", "a name, '=' and a number"),
+        ("predict model data --times 3", "--times has no meaning"),
+        ("predict model data --coverage 0.9", "validation rows"),
+        ("explain model data --keep nothing", "no column 'nothing'"),
+        ("trace model data --max-depth 2", "is for a new fit"),
+        ("trace model data --stages 99", "within the model's 8"),
+        ("export model --out model.pmml", "must end in one of"),
+        ("export model --out model.c --table t", "table has no meaning"),
+        ("report model data --out model", "also an input"),
+    ],
+)
+def test_mistakes_in_the_other_commands(run, arguments, message):
+    fit(run)
+    assert re.sub(r"\d+ rows", "67 rows", run(*arguments.split(), status=1)).count(message) == 1
+
+
+def test_another_booster_s_option_leads_to_ours(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "data", "--target", "y", "--num-leaves", "31"])
+    assert "use --max-leaf-nodes" in capsys.readouterr().err

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,7 @@ from stagewise.runtime.spans import Integers
 
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 100
-CELLS_PER_BATCH = 1 << 18
+CELLS_PER_READ = 1 << 18
 LONGEST_CELL = 1 << 24
 _TOTALS = "(grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|合计|合計|جمع( کل)?"
 TOTAL = rf"(?i)^\s*({_TOTALS})\s*:?\s*$"
@@ -45,25 +45,21 @@ def name_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def text_rows(content: bytes, encoding: str | None, wanted: Sequence[str]) -> tuple[Rows, str]:
+def text_rows(file: IO[bytes], encoding: str | None, wanted: Sequence[str]) -> tuple[Rows, str]:
     """The separator is the one that lays bare most of the wanted names, or else most columns."""
+    is_zipped = file.read(2) == b"\x1f\x8b"
+    file.seek(0)
+    source: Any = gzip.GzipFile(fileobj=file) if is_zipped else file
+    with _reading_csv():
+        encoding = encoding or json.detect_encoding(source.read(4))
     try:
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"it is a damaged gzip file: {error}") from None
-    encoding = encoding or json.detect_encoding(content)
-    try:
-        content.decode(encoding)
+        lines = io.TextIOWrapper(source, encoding, newline="")
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
-    except UnicodeError as error:
-        raise ValueError(
-            f"it is not {encoding} text ({error}): name its encoding, as in --encoding cp1252"
-        ) from None
     csv.field_size_limit(LONGEST_CELL)
 
     def read(separator: str, strict: bool) -> Rows:
-        lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+        lines.seek(0)
         return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
     separator = max(SEPARATORS, key=lambda each: _find_header(_top(read(each, False)), wanted)[1:])
@@ -79,6 +75,13 @@ def _top(rows: Rows) -> list[list[str]]:
 def _reading_csv() -> Iterator[None]:
     try:
         yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"it is a damaged gzip file: {error}") from None
+    except UnicodeError as error:
+        encoding = getattr(error, "encoding", "such")
+        raise ValueError(
+            f"it is not {encoding} text ({error}): name its encoding, as in --encoding cp1252"
+        ) from None
     except csv.Error as error:
         raise ValueError(
             f"a quote is never closed, or is followed by more text ({error})"
@@ -120,7 +123,8 @@ def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int,
     return place, matches[place], filled[place]
 
 
-def find_table(rows: Rows, separator: str, wanted: Sequence[str]) -> Cells:
+def find_table(rows: Rows, separator: str, wanted: Sequence[str], cells: int) -> Iterator[Cells]:
+    """In batches of at least so many cells, of which the last has a few rows at least."""
     top = _top(rows)
     if not any(cell.strip() for row in top for cell in row):
         raise ValueError("it is empty")
@@ -129,16 +133,25 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str]) -> Cells:
     finder = Names(names)
     for name in wanted:
         finder.find(name)
-    with _reading_csv():
-        frame = pl.concat(_batches(chain(top[place + 1 :], rows), len(names), place + 2))
-    frame = frame.with_row_index("row", place + 2)
+
+    def joined(frames: list[pl.DataFrame], is_last: bool) -> Cells:
+        frame = _without_totals(pl.concat(frames)) if is_last else pl.concat(frames)
+        if frame.is_empty():
+            raise ValueError("it has no rows below its header")
+        return Cells(
+            names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator
+        )
+
+    waiting, size = [], 0
     is_blank = pl.all_horizontal(pl.exclude("row").str.strip_chars() == "")
-    frame = _without_totals(frame.filter(~is_blank))
-    if frame.is_empty():
-        raise ValueError("it has no rows below its header")
-    return Cells(
-        names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator
-    )
+    for frame in _batches(chain(top[place + 1 :], rows), len(names), place + 2):
+        frame = frame.filter(~is_blank)
+        if size >= cells and len(frame) > 2:
+            yield joined(waiting, False)
+            waiting, size = [], 0
+        waiting.append(frame)
+        size += frame.height * len(names)
+    yield joined(waiting, True)
 
 
 class Names:
@@ -167,18 +180,22 @@ class Names:
 def _batches(rows: Iterable[list[str]], width: int, first_row: int) -> Iterator[pl.DataFrame]:
     schema, size = (
         {str(place): pl.String for place in range(width)},
-        max(64, CELLS_PER_BATCH // width),
+        max(64, CELLS_PER_READ // width),
     )
-    yield pl.DataFrame(schema=schema)
+    yield pl.DataFrame(schema=schema).with_row_index("row")
+    while len(frame := _read_batch(islice(rows, size), schema, first_row)):
+        yield frame.with_row_index("row", first_row)
+        first_row += len(frame)
+
+
+def _read_batch(rows: Iterable[list[str]], schema: dict[str, Any], first_row: int) -> pl.DataFrame:
     gc.disable()  # Collections would take longer than the reading, and find nothing.
     try:
-        while batch := list(islice(rows, size)):
-            if set(map(len, batch)) != {width}:
-                batch = [
-                    _fit_width(row, width, number) for number, row in enumerate(batch, first_row)
-                ]
-            yield pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
-            first_row += len(batch)
+        with _reading_csv():
+            batch, width = list(rows), len(schema)
+        if set(map(len, batch)) != {width}:
+            batch = [_fit_width(row, width, number) for number, row in enumerate(batch, first_row)]
+        return pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
     finally:
         gc.enable()
 

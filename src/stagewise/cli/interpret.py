@@ -35,9 +35,15 @@ DATES = Convention("a date", "dates", ("day-first", "month-first"), dates.parse)
 
 class Interpreter:
     def __init__(
-        self, cells: Cells, decimal: str | None, order: str | None, missing: Sequence[str]
+        self,
+        cells: Cells,
+        decimal: str | None,
+        order: str | None,
+        missing: Sequence[str],
+        settled: dict[int, str],
     ) -> None:
-        self.cells, self.given = cells, {DECIMAL: decimal, DATES: order}
+        """`settled` is the convention that each column has shown, in this batch or an earlier."""
+        self.cells, self.given, self.settled = cells, {DECIMAL: decimal, DATES: order}, settled
         self.missing = [word.strip().lower() for word in missing] + SPREADSHEET_ERRORS
         self.text, self.evidence = cache(self._text), cache(self._evidence)
 
@@ -69,7 +75,7 @@ class Interpreter:
 
     def read_as(self, place: int, meaning: Meaning) -> pl.Series:
         """The column as a model has learned it."""
-        if meaning.kind == "number":
+        if meaning.kind == "number" or meaning.other:
             return self.numbers(place)
         if meaning.kind == "datetime":
             return self._read(place, DATES)
@@ -102,15 +108,20 @@ class Interpreter:
     def _plain_numbers(self, place: int) -> pl.Series | None:
         """The quick way, for numbers that a program wrote."""
         raw = self.cells.columns[place]
-        if self.given[DECIMAL] == "comma" or len(self.missing) > len(SPREADSHEET_ERRORS):
+        if self.settled.get(place, self.given[DECIMAL]) == "comma" or len(self.missing) > len(
+            SPREADSHEET_ERRORS
+        ):
             return None
         values = numbers.cast(raw)
         if values.null_count() != (raw == "").sum() or _could_be_thousands(raw):
             return None
+        if values.dtype.is_float() and (values % 1 > 0).any():
+            self.settled[place] = "point"
         return values
 
     def _read(self, place: int, convention: Convention, remedy: str = "") -> pl.Series:
-        text, choice, what = self.text(place), self.given[convention], convention.what
+        text, what = self.text(place), convention.what
+        choice = self.given[convention] or self.settled.get(place)
         if convention is DECIMAL:
             text = text.str.replace(r"(?i)^true$", "1").str.replace(r"(?i)^false$", "0")
         if choice:
@@ -121,16 +132,18 @@ class Interpreter:
                 remedy,
             )
         first, second = (convention.parse(text, choice) for choice in convention.choices)
-        if first.count() != second.count() or first.count() < text.count() or first.equals(second):
+        if first.equals(second) or max(first.count(), second.count()) < text.count():
             return self._whole(place, max(first, second, key=pl.Series.count), what, remedy)
-        if choice := self.evidence(convention):
+        if first.count() != second.count():
+            choice = convention.choices[second.count() > first.count()]
+        elif not (choice := self.evidence(convention)) and convention is DECIMAL:
+            is_doubtful = text.str.contains(",").any() or numbers.may_be_grouped(
+                text, self.cells.separator
+            )
+            choice = None if is_doubtful else "point"
+        if choice:
+            self.settled[place] = choice
             return first if choice == convention.choices[0] else second
-        if (
-            convention is DECIMAL
-            and not text.str.contains(",").any()
-            and not numbers.may_be_grouped(text, self.cells.separator)
-        ):
-            return first
         options = " or ".join(f"--{convention.option} {choice}" for choice in convention.choices)
         return self._refuse(
             place, first != second, f"which can be read in two ways: pass {options}"

@@ -1,11 +1,17 @@
 """Where results go, and keeping users' text from being taken for anything else."""
 
 import errno
+import json
+import math
 import os
 import sys
+import tempfile
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
+from typing import IO, Any
 
+import numpy as np
 import polars as pl
 
 from stagewise.runtime.files import replacing
@@ -31,26 +37,56 @@ def check_destination(path: str | None, inputs: Iterable[str | None]) -> None:
         raise OSError(errno.ENOENT, "its folder does not exist, or cannot be written to", path)
 
 
-def write_table(table: pl.DataFrame, path: str | None) -> None:
-    suffix = Path(path or "").suffix.lower()
-    if path is None:
-        sys.stdout.buffer.write(_as_text(table).write_csv().encode())
-        return
-    with replacing(path) as file:
+def write_table(batches: Iterable[pl.DataFrame], path: str | None, as_json: bool) -> None:
+    suffix = ".json" if as_json else Path(path or "").suffix.lower()
+    with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
         if suffix == ".parquet":
-            table.write_parquet(file)
-        else:
-            _as_text(table).write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+            _write_parquet(batches, file)
+            return
+        separator = "\t" if suffix == ".tsv" else ","
+        for number, batch in enumerate(batches):
+            if suffix == ".json":
+                file.write((b"," if number else b"[") + batch.write_json().encode()[1:-1])
+            else:
+                text = _as_text(batch).write_csv(include_header=not number, separator=separator)
+                file.write(text.encode())
+        file.write(b"]\n" * (suffix == ".json"))
+
+
+def _write_parquet(batches: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    """Polars cannot append, but it can stream from files."""
+    with tempfile.TemporaryDirectory() as folder:
+        parts = []
+        for number, batch in enumerate(batches):
+            parts.append(Path(folder) / str(number))
+            batch.write_ipc(parts[-1])
+        pl.scan_ipc(parts).sink_parquet(file)
 
 
 def _as_text(table: pl.DataFrame) -> pl.DataFrame:
-    text = pl.col(pl.String)
+    nested = [name for name, kind in table.schema.items() if kind.is_nested() or kind == pl.Binary]
+    if nested:
+        raise ValueError(f"CSV cannot hold column {nested[0]!r}: write to .parquet or .json")
+    is_text = (pl.String, pl.Categorical, pl.Enum)
+    names = _defused(pl.Series(table.columns))
+    columns = (_defused(each.cast(pl.String)) if each.dtype in is_text else each for each in table)
+    return pl.DataFrame([each.alias(name) for each, name in zip(columns, names, strict=True)])
+
+
+def _defused(text: pl.Series) -> pl.Series:
     would_run = text.str.contains(_FORMULA) & ~text.str.contains(_PLAIN)
-    return table.with_columns(pl.when(would_run).then("'" + text).otherwise(text).name.keep())
+    return pl.select(pl.when(would_run).then("'" + text).otherwise(text)).to_series()
 
 
-def printable(text: object) -> str:
-    """Without the control characters that a terminal would obey."""
-    return "".join(
-        each if each.isprintable() or each == "\u200c" else repr(each)[1:-1] for each in str(text)
-    )
+def print_json(value: Any) -> None:
+    print(json.dumps(_for_json(value), indent=2, default=str))
+
+
+def _for_json(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if isinstance(value, dict):
+        return {str(key): _for_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_for_json, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

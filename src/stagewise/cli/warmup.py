@@ -2,20 +2,22 @@
 
 import argparse
 import time
+from importlib import import_module
 
-import numpy as np
-
-from stagewise.estimators.classifier import StagewiseClassifier
-from stagewise.estimators.regressor import StagewiseRegressor
+from stagewise.losses.catalog import LOSSES
 from stagewise.runtime.jit import compile_all
 
 
 def run(_options: argparse.Namespace) -> None:
     began = time.monotonic()
-    X = np.arange(6.0)[:, None]
-    # Each loss makes its own gradient kernel when it is first used.
-    StagewiseRegressor(preset="plain", n_estimators=1).fit(X, X[:, 0])
-    for classes in (2, 3):
-        StagewiseClassifier(preset="plain", n_estimators=1).fit(X, X[:, 0] % classes)
+    for module in ("estimators.fitting", "inspection.shapley"):
+        import_module(f"stagewise.{module}")
+    # Each loss makes its own kernels when they are first asked for.
+    for loss in (kind() for kind in LOSSES.values()):
+        (
+            loss.gradient_task(False),
+            loss.gradient_task(loss.shares_trees != "never"),
+            loss.leaf_search,
+        )  # noqa: B018
     compile_all()
     print(f"Ready in {time.monotonic() - began:.1f} s.")
