@@ -165,7 +165,7 @@ def test_a_misspelt_parameter():
         ([[1], [2]], np.ones((2, 2, 2)), "one value for each row"),
         ([[1], [2]], ["a", "b"], "y: .*row 0 holds 'a'"),
         ([[1], [2]], [1, 1e200], "y is beyond"),
-        ("data.csv", [1], "must be an array"),
+        (b"data.csv", [1], "must be an array"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), [1], "more than one column named 'a'"),
         (pd.DataFrame({"a": [[1], [2]]}), [1, 2], "column 'a': each cell"),
         (scipy.sparse.csr_array((1, 2**25)), [1], "limits"),

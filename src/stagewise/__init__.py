@@ -40,7 +40,7 @@ _HOMES = {
     "report": "inspection.reporting",
     "trace": "inspection.tracing",
 }
-_MODULES = ("plot",)
+_MODULES = ("dask", "plot")
 __all__ = list(_HOMES)
 
 

@@ -1,13 +1,14 @@
 """`stagewise fit`."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from stagewise.cli.labelled import given_roles, read_columns, read_roles
 from stagewise.cli.output import check_destination, print_json
-from stagewise.cli.reading import naming_file, read_file
+from stagewise.cli.reading import ParquetSource, is_parquet, naming_file, read_file
 from stagewise.cli.training import Training, prepare, read_parameters
 from stagewise.estimators.base import Booster
 from stagewise.estimators.checkpoint import Checkpoint
@@ -22,7 +23,12 @@ def run(options: argparse.Namespace) -> None:
     check_destination(options.checkpoint, [options.data, options.validation])
     parameters = read_parameters(options)
     with naming_file(options.data):
-        data = read_file(options.data, options.target, options)
+        is_streamed = is_parquet(Path(options.data))
+        data = (
+            ParquetSource(options.data)
+            if is_streamed
+            else read_file(options.data, options.target, options)
+        )
         training, rows = prepare(data, options, parameters), data.rows
     del data  # Its text is larger than the columns that were read from it.
     held, held_rows = _read_validation(training, options) if options.validation else ({}, None)
@@ -42,10 +48,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _read_validation(training: Training, options: argparse.Namespace) -> tuple[dict[str, Any], Any]:
-    X, y = training.X.head(1000), training.y
-    kinds = Schema(
-        X.columns, list(map(_meaning_of, training.X if isinstance(training.X, pl.DataFrame) else X))
-    )
+    X, y = training.X, training.y
+    X = X.head(1000).collect() if isinstance(X, pl.LazyFrame) else X
+    kinds = Schema(X.columns, list(map(_meaning_of, X)))
     with naming_file(options.validation):
         data = read_file(options.validation, [*options.target, *X.columns], options)
         roles = given_roles(options)

@@ -8,15 +8,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from stagewise.cli.cells import Names, find_table, text_rows, workbook_rows
 from stagewise.cli.interpret import Interpreter
-from stagewise.runtime.spans import Integers
 from stagewise.tables.meaning import Meaning
-from stagewise.tables.parquet import reading_parquet, scan_parquet
+from stagewise.tables.parquet import INDEX_NAMES, reading_parquet, scan_parquet
 from stagewise.tables.schema import Schema
 
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -28,7 +28,7 @@ class DataFile:
     """Parquet's columns keep their types. Text is interpreted when a column is asked for."""
 
     names: list[str]
-    rows: Integers  # Their numbers in the file.
+    rows: Any  # Their numbers in the file.
     frame: pl.DataFrame
     text: Interpreter | None = None
 
@@ -51,7 +51,7 @@ class DataFile:
         return [
             place
             for place, name in enumerate(self.names)
-            if name and not name.startswith("__index_level_")
+            if name and not name.startswith(INDEX_NAMES)
         ]
 
     def raw(self, place: int) -> pl.Series:
@@ -66,7 +66,7 @@ class DataFile:
     def read_as(self, place: int, meaning: Meaning) -> pl.Series:
         return self.text.read_as(place, meaning) if self.text else self.raw(place)
 
-    def table(self, places: Sequence[int], labelled: Container[int]) -> pl.DataFrame:
+    def table(self, places: Sequence[int], labelled: Container[int]) -> Any:
         read = ((self.labels if place in labelled else self.guess)(place) for place in places)
         return pl.DataFrame(
             {self.names[place]: each for place, each in zip(places, read, strict=True)}
@@ -93,6 +93,25 @@ class DataFile:
                 f"column {self.names[place]!r} is missing in {count} {self.rows[gaps[0]]}"
             )
         return column.alias(self.names[place])
+
+
+class ParquetSource(DataFile):
+    """A column is read when it is asked for, and features are left for the fit to stream."""
+
+    def __init__(self, path: str) -> None:
+        with reading_parquet():
+            self.source = scan_parquet(path)
+            count = self.source.select(pl.len()).collect().item()
+            super().__init__(
+                self.source.collect_schema().names(), range(1, count + 1), pl.DataFrame()
+            )
+
+    def raw(self, place: int) -> pl.Series:
+        with reading_parquet():
+            return self.source.select(pl.nth(place)).collect().to_series()
+
+    def table(self, places: Sequence[int], labelled: Container[int]) -> Any:
+        return self.source.select(pl.nth(places))
 
 
 def read_file(path: str, wanted: Sequence[str], options: argparse.Namespace) -> DataFile:

@@ -18,6 +18,6 @@ def run(_options: argparse.Namespace) -> None:
             loss.gradient_task(False),
             loss.gradient_task(loss.shares_trees != "never"),
             loss.leaf_search,
-        )  # noqa: B018
+        )
     compile_all()
     print(f"Ready in {time.monotonic() - began:.1f} s.")

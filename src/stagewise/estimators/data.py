@@ -40,6 +40,8 @@ class Data:
 
 
 def _names_of(values: Any) -> list[str]:
+    if isinstance(values, Table):
+        return list(map(str, values.names or ()))
     names = getattr(values, "column_names", getattr(values, "columns", None))
     names = list([getattr(values, "name", None)] if names is None else names)
     return names if all(isinstance(name, str) and name for name in names) else []

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from stagewise.estimators.data import Data
 from stagewise.estimators.inputs import check_sets, pose_problem
 from stagewise.estimators.recording import begin, record
 from stagewise.estimators.scoring import bind_scorer, find_scorer, rows_of
+from stagewise.estimators.sources import is_source, resolve_columns
 from stagewise.losses.user import NOT_SAVED, SAVED_NAME
 from stagewise.model.model import Model
 from stagewise.params import is_auto
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
+from stagewise.runtime.spill import spilling
 from stagewise.runtime.team import Team
 from stagewise.training.fit import fit_model
 from stagewise.training.journal import Journal
@@ -38,20 +41,53 @@ def fit_estimator(
     validation: Data,
     callbacks: Sequence[Any] | None,
     shards: Collective,
+    journal: Journal | None = None,
 ) -> None:
     """All work is done on a copy, so that a failed fit leaves `estimator` as it was."""
-    began, draft = time.monotonic(), copy.copy(estimator)
     if isinstance(estimator.loss, str) and estimator.loss == SAVED_NAME:
         raise ValueError(NOT_SAVED)
-    parameters = estimator._checked_parameters()
-    parameters["random_state"] = _seed(parameters["random_state"], shards)
-    callbacks, scorer = _check_callbacks(callbacks), find_scorer(parameters["scoring"])
-    previous = _previous(estimator, parameters)
+    began, draft, parameters = (
+        time.monotonic(),
+        copy.copy(estimator),
+        estimator._checked_parameters(),
+    )
+    is_spilled = is_source(training.X) or is_source(validation.X)
+    with spilling() if is_spilled else nullcontext():
+        sets = (
+            resolve_columns(training),
+            resolve_columns(validation) if validation.X is not None else validation,
+        )
+        _fit_draft(
+            draft,
+            parameters,
+            *sets,
+            _check_callbacks(callbacks),
+            shards,
+            journal or Journal(),
+            began,
+        )
+    fitted = {name: each for name, each in vars(draft).items() if name.endswith("_")}
+    vars(estimator).pop("feature_names_in_", None)
+    vars(estimator).update(copy.deepcopy(fitted) if is_spilled else fitted)  # Out of the files.
+
+
+def _fit_draft(
+    draft: Booster,
+    parameters: dict[str, Any],
+    training: Data,
+    validation: Data,
+    callbacks: list[Any],
+    shards: Collective,
+    journal: Journal,
+    began: float,
+) -> None:
+    parameters["random_state"] = choose_seed(parameters["random_state"], shards)
+    scorer, previous = find_scorer(parameters["scoring"]), _previous(draft, parameters)
     sets = check_sets(training, validation, shards)
     problem, loss = pose_problem(draft, sets, parameters, previous, shards)
     rows, held = sets[0], sets[1] if problem.validation else None
     if previous:
-        _check_continuation(estimator, problem, parameters)
+        _check_continuation(draft, problem, parameters)
     else:
         begin(draft, rows, problem, loss, parameters)
 
@@ -63,7 +99,7 @@ def fit_estimator(
 
     checkpoints = [each for each in callbacks if isinstance(each, Checkpoint)]
     journal = (
-        checkpoints[0].open(draft, fingerprint(problem, parameters)) if checkpoints else Journal()
+        checkpoints[0].open(draft, fingerprint(problem, parameters)) if checkpoints else journal
     )
     useful_threads = 1 + rows.table.row_count * rows.table.column_count // CELLS_PER_THREAD
     threads, seed = (
@@ -87,13 +123,12 @@ def fit_estimator(
             journal,
             began,
         )
+        session.may_be_stopped = len(listeners) > 1 or bool(parameters["time_limit"])
         outcome = fit_model(problem, parameters, session)
     record(draft, problem, outcome, parameters, shards)
-    vars(estimator).pop("feature_names_in_", None)
-    vars(estimator).update(vars(draft))
 
 
-def _seed(random_state: Any, shards: Collective) -> int:
+def choose_seed(random_state: Any, shards: Collective) -> int:
     if isinstance(random_state, np.random.RandomState):
         random_state = int(random_state.randint(2**31))
     elif random_state is None:

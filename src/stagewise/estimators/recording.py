@@ -16,6 +16,8 @@ from stagewise.training.fit import Outcome
 from stagewise.training.preparation import Problem
 from stagewise.training.progress import Progress
 
+MOST_MEASURED_ROWS = 1 << 18  # Of a cluster's validation rows.
+
 
 def begin(
     draft: Booster, rows: Checked, problem: Problem, loss: Loss, parameters: dict[str, Any]
@@ -80,7 +82,7 @@ def _measure(
 ) -> dict[str, float]:
     arrays = {name: getattr(held, name) for name in ("targets", "weights", "groups", "factors")}
     joined = {
-        name: np.concatenate(shards.gather(each), axis=-1)
+        name: shards.joined(each, MOST_MEASURED_ROWS if shards.size > 1 else held.count)
         for name, each in (arrays | {"scores": scores}).items()
         if each is not None
     }

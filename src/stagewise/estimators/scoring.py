@@ -11,6 +11,7 @@ from stagewise.backends.protocol import Examples
 from stagewise.estimators.base import Booster
 from stagewise.estimators.data import Checked
 from stagewise.runtime.spans import FloatMatrix
+from stagewise.tables.table import Table
 from stagewise.training.monitor import Scorer
 
 
@@ -35,6 +36,8 @@ def rows_of(X: Any, checked: Checked, rows: Any) -> Any:
         rows = checked.kept if rows is None else checked.kept[rows]
     if rows is None:
         return X
+    if isinstance(X, Table):
+        return X.take(rows)
     if isinstance(X, Mapping):
         return {name: _safe_indexing(values, rows) for name, values in X.items()}
     return _safe_indexing(X.tocsr() if hasattr(X, "tocsr") else X, rows)

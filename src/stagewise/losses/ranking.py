@@ -16,7 +16,7 @@ MOST_QUERY_ROWS = 50_000  # A query's pairs grow with the square of its rows.
 MOST_RELEVANCE = 31
 PAIRED_RANKS = 32
 TASK_ROWS = 2048
-MOST_FLOOR, FLOOR_QUERIES = 0.5, 100
+MOST_FLOOR, FLOOR_QUERIES = 0.15, 30
 
 
 class Pairwise(Loss):

@@ -34,6 +34,12 @@ class Collective:
         counts = np.array(self.gather(count))
         return counts[: self.rank].sum(axis=0), counts.sum(axis=0)
 
+    def joined(self, array: NDArray[Any], most: int) -> NDArray[Any]:
+        """All shards' rows, which are along the last axis, or at most so many evenly spaced."""
+        first, total = self.position(array.shape[-1])
+        step = max(1, -(-int(total) // most))
+        return np.concatenate(self.gather(array[..., -first % step :: step]), axis=-1)
+
     def exact_sum(self, values: NDArray[np.float64]) -> float:
         """The sum of every shard's values, to the same last bit however they are divided."""
         largest = max(self.gather(max(values.max(initial=0), -values.min(initial=0))))

@@ -1,6 +1,6 @@
 """Errors about some of a table's rows, which keep their numbers right as rows are left out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,11 +28,11 @@ def refuse_rows(bad: NDArray[np.bool_], problem: str, is_numbered: bool = True) 
 
 
 @contextmanager
-def renumbering(numbers: Any) -> Iterator[None]:
-    """Report row k as `numbers[k]`, unless that is None."""
+def renumbering(numbers: Any, is_own: Callable[[str], bool] = bool) -> Iterator[None]:
+    """Report row k as `numbers[k]`, unless that is None, or the problem is of other rows."""
     try:
         yield
     except RowError as error:
-        if numbers is not None:
+        if numbers is not None and is_own(error.args[0]):
             error.args = (*error.args[:2], int(numbers[error.args[2]]))
         raise

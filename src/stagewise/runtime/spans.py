@@ -153,6 +153,12 @@ def stack_words(_context: Any, builder: Any, _signature: Any, values: Any) -> An
     )
 
 
+@primitive(lambda span: types.int64(span))
+def address_of_span(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+    """`address_of_span(span)`: for a C function to read."""
+    return builder.ptrtoint(builder.extract_value(values[0], 0), WORD)
+
+
 @primitive(lambda span, _index: types.none(span, types.int64))
 def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """`prefetch(span, index)`: start to fetch an item. Any index is safe."""

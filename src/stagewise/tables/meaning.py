@@ -20,6 +20,7 @@ from stagewise.tables.times import CALENDAR_PARTS, Times, times_from_objects
 
 Kind = Literal["number", "category", "datetime", "duration", "time", "unused"]
 EXACT_INTEGERS = 2**53
+ORIGIN_SAMPLE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def learn_meaning(column: Column, max_bins: int, shards: Collective) -> Meaning:
         )
         return UNUSED if all(shards.gather(is_empty)) else NUMBER
     values = column.values if isinstance(column, Numbers) else column.seconds
-    present = np.concatenate(shards.gather(values[~column.missing()]))
+    present = shards.joined(values[~column.missing()], ORIGIN_SAMPLE)
     if not len(present):
         return UNUSED
     # The median, since a stand-in such as -1 or 9999-12-31 may lie far from all real values.

@@ -9,6 +9,9 @@ from typing import Any
 
 import polars as pl
 
+# How the names start under which pandas and Dask save an index that has none.
+INDEX_NAMES = ("__index_level_", "__null_dask_index__")
+
 
 def scan_parquet(paths: Any) -> pl.LazyFrame:
     """A file, a folder of them in the order of their numbers and names, or a list of either."""
@@ -36,10 +39,12 @@ def _files_in(path: Path) -> list[Path]:
 
 
 @contextmanager
-def reading_parquet() -> Iterator[None]:
+def reading_parquet(name: Any = "it") -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
         raise
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise ValueError(f"it is not a Parquet file that can be read: {error}") from None
+        raise ValueError(
+            f"{name} is not a Parquet file or table that can be read: {error}"
+        ) from None

@@ -33,17 +33,25 @@ class Table:
             self, row_count=len(rows), column=lambda place: self.column(place).take(rows)
         )
 
+    def select(self, places: Sequence[int]) -> "Table":
+        names = self.names and [self.names[place] for place in places]
+        return Table(self.row_count, len(places), lambda place: self.column(places[place]), names)
+
 
 def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     table = _convert(data)
-    if table.row_count > MOST_ROWS or table.column_count > MOST_COLUMNS:
+    check_size(table.row_count, table.column_count)
+    return table
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows > MOST_ROWS or columns > MOST_COLUMNS:
         raise ValueError(
-            f"X has {table.row_count:,} rows and {table.column_count:,} columns; "
+            f"X has {rows:,} rows and {columns:,} columns; "
             f"the limits are {MOST_ROWS:,} and {MOST_COLUMNS:,}"
         )
-    return table
 
 
 def is_instance(value: Any, module: str, *classes: str) -> bool:
@@ -62,7 +70,7 @@ def _convert(data: Any) -> Table:
             data.column_names, len(data), lambda place: as_column(data.column(place), "X")
         )
     if is_instance(data, "polars", "LazyFrame"):
-        raise ValueError("X is a LazyFrame: call collect() on it first")
+        raise ValueError("X is a LazyFrame, which only fit reads: call collect() on it first")
     if is_instance(data, "scipy.sparse", "sparray", "spmatrix"):
         return _from_sparse(data)
     if isinstance(data, Mapping):
@@ -153,6 +161,8 @@ def as_column(data: Any, name: str) -> Column:
     """One value for each row, from a vector or from a table of one column."""
     if isinstance(data, Numbers | Labels | Times):
         return data
+    if isinstance(data, Table) and data.column_count == 1:
+        return data.column(0)
     if is_instance(data, "pandas", "Categorical", "Index") or is_instance(
         data, "pandas.api.extensions", "ExtensionArray"
     ):

@@ -10,7 +10,7 @@ from stagewise.runtime.row_errors import refuse_rows
 from stagewise.runtime.spans import Floats
 from stagewise.tables.categories import parse_numbers
 from stagewise.tables.columns import Column, Labels, Numbers, as_labels, canonical
-from stagewise.tables.table import as_column, as_table
+from stagewise.tables.table import Table, as_column, as_table
 from stagewise.tables.times import Times
 
 LARGEST_TARGET = 1e140  # Sums of squares must stay finite.
@@ -33,7 +33,7 @@ def row_columns(data: Any, name: str, row_count: int) -> list[Column]:
     """The columns of a vector or of a table."""
     is_nested = isinstance(data, list | tuple) and bool(data) and np.ndim(data[0]) == 1
     shape = getattr(data, "shape", (0, 0) if is_nested else ())
-    if len(shape) != 2:
+    if len(shape) != 2 and not isinstance(data, Table):
         return [row_values(data, name, row_count)]
     table = as_table(data)
     if not table.column_count:

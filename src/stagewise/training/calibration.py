@@ -21,6 +21,8 @@ from stagewise.training.session import Run, extend
 from stagewise.training.view import RETIRED, View
 
 MOST_LEVELS = 2000
+POWERS, WIDTH_TOLERANCE = (1.0, 0.75, 0.5, 0.25, 0.0), 0.005
+MOST_ROWS = 1 << 18
 MOST_SPREAD_ROWS = 30_000
 LEAST_SPREAD_ROWS = 40  # For validation. With fewer, a spread that varies would be a guess.
 SPREAD = replace(
@@ -47,10 +49,27 @@ def calibrate(table: Preparation, view: View, run: Run) -> Calibration | None:
         return None
     predictions = anchors(loss, run.validation_scores)
     spread, scales = _fit_spread(table, view, run, predictions)
-    ratios = _errors(held, predictions) / scales
-    centres = np.median(np.concatenate(shards.gather(ratios), axis=1), axis=1)
+    errors = _errors(held, predictions)
+    power = _best_power(*(shards.joined(each, MOST_ROWS) for each in (errors, scales)))
+    spread = replace(spread, values=spread.values * power) if power else Forest.empty()
+    ratios = errors / scales**power
+    centres = np.median(shards.joined(ratios, MOST_ROWS), axis=1)
     found = _from_misfits(np.abs(ratios - centres[:, None]), held, shards)
     return replace(found, centres=centres, spread=spread)
+
+
+def _best_power(errors: FloatMatrix, scales: FloatMatrix) -> float:
+    """Training rows' errors can overstate how the noise varies, so the spread is tempered.
+
+    The power is the strongest whose 90% intervals are about as narrow as any.
+    """
+    widths = []
+    for power in POWERS:
+        ratios = errors / scales**power
+        misfits = np.abs(ratios - np.median(ratios, axis=1, keepdims=True))
+        reach = np.quantile(misfits, np.linspace(0.86, 0.94, 5), axis=1).mean(axis=0)
+        widths.append(np.mean(np.log(reach * np.mean(scales**power, axis=1) + 1e-300)))
+    return POWERS[int(np.argmax(np.array(widths) <= min(widths) + WIDTH_TOLERANCE))]
 
 
 def _errors(examples: Examples, predictions: FloatMatrix) -> FloatMatrix:
@@ -62,7 +81,7 @@ def _errors(examples: Examples, predictions: FloatMatrix) -> FloatMatrix:
 def _from_misfits(misfits: FloatMatrix, held: Examples, shards: Collective) -> Calibration:
     """Rows count by their own weights, not by their class's or their exposure."""
     weights = held.own_weights
-    misfits, weights = (np.concatenate(shards.gather(each), axis=-1) for each in (misfits, weights))
+    misfits, weights = (shards.joined(each, MOST_ROWS) for each in (misfits, weights))
     count, levels = min(len(weights), MOST_LEVELS), []
     for row in misfits:
         order = np.argsort(row, kind="stable")

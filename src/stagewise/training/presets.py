@@ -167,6 +167,8 @@ class Preset:
                 "max_leaf_nodes": None,
             }
             chosen["learning_rate"] *= 0.4 if self.rows < MEDIUM_ROWS else 1
+        if self.loss.link_name == "labels":  # Most of a tree's outputs had no say in its splits.
+            chosen["l2_regularization"] = max(chosen["l2_regularization"], 3.0)
         if self.loss.leaf_search:  # A few rows' quantile may be an outlier.
             chosen["min_samples_leaf"] = min(SEARCHED_LEAF_ROWS, max(1, self.rows // 20))
         if "l2_regularization" not in explicit:

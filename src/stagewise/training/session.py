@@ -61,6 +61,7 @@ class Session:
     make_scorer: Callable[[Examples], Scorer | None]
     journal: Journal
     began: float
+    may_be_stopped: bool = True  # If not, shards need not ask each other.
     was_stopped: bool = False
     planned: int | None = None  # The most stages of the phase "fit".
     runs: int = 0
@@ -162,4 +163,4 @@ class Session:
         return self.was_stopped
 
     def _agree(self, opinion: bool) -> bool:
-        return any(self.shards.gather(opinion))
+        return self.may_be_stopped and any(self.shards.gather(opinion))
