@@ -339,7 +339,8 @@ JOBS = TABLE.assign(
         (
             "grade --classes low,mid,high --class-weight low=2",
             "--coverage 0.8",
-            "prediction probability_low probability_mid probability_high in_set_low in_set_mid in_set_high",
+            "prediction probability_low probability_mid probability_high "
+            "in_set_low in_set_mid in_set_high",
         ),
         (
             "sold --class-weight true=3 --time day",

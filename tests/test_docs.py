@@ -7,20 +7,26 @@ import pytest
 from support import ROOT
 
 from stagewise import StagewiseRegressor
+from stagewise.cli.main import main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=page.name)
-    for page in PAGES
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-]
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_examples_run(code, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    """A page's examples build on each other."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    exec(code, {})
+    scope, text = {}, page.read_text(encoding="utf-8")
+    for kind, block in re.findall(r"```(python|text)\n(.*?)```", text, re.DOTALL):
+        if kind == "python":
+            exec(block, scope)
+        else:
+            assert block in capsys.readouterr().out
+    for arguments in re.findall(r"\.venv/bin/stagewise (.*)", text):
+        assert main(arguments.split()) == 0
+    for target in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / target).exists()
 
 
 def test_ci_runs_the_readme_s_test_command():

@@ -72,7 +72,7 @@ def run_c(model, X, folder, program):
 def run_json(model, X, folder, program):
     """By the interpreter that the manual prints."""
     stagewise.export(model, folder / "model.json")
-    scope, page = {}, (ROOT / "docs" / "exports.md").read_text(encoding="utf-8")
+    scope, page = {}, (ROOT / "docs" / "serving.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(import math\n.*?)```", page, re.DOTALL)[1], scope)
     document = json.loads((folder / "model.json").read_text(), parse_constant=pytest.fail)
     columns = [np.asarray(each, object) for each in as_inputs(program, X)]

@@ -270,13 +270,14 @@ def files(tmp_path_factory):
 
 def test_files_load_without_their_makers_or_the_training_code(files):
     code = f"""
-        import sys
+        import os, sys
         sys.modules.update(xgboost=None, lightgbm=None)
         import stagewise
-        for model in stagewise.from_xgboost({str(files / "model.ubj")!r}), stagewise.from_lightgbm({str(files / "model.txt")!r}):
-            model.save({str(files / "ours")!r})
-            stagewise.load({str(files / "ours")!r}).predict([{{"net size": 1, "city": "Oslo", "floor": 3}}])
-        assert not [name for name in sys.modules if name.startswith(("matplotlib", "stagewise.training", "sklearn"))]
+        os.chdir({str(files)!r})
+        for model in stagewise.from_xgboost("model.ubj"), stagewise.from_lightgbm("model.txt"):
+            model.save("ours")
+            stagewise.load("ours").predict([{{"net size": 1, "city": "Oslo", "floor": 3}}])
+        assert not {{"matplotlib", "stagewise.training", "sklearn"}} & sys.modules.keys()
     """
     assert finish(start_python(code))[0] == ""
 

@@ -39,8 +39,8 @@ def test_the_worked_example():
     assert (first.threshold, first.loss, second.loss) == (2.5, 7.25, 2.5625)
     text = re.sub(" +", " ", str(worked(1)))
     assert (
-        "| 1 | 2 | -0.5, 0.5, -0.5, 0.5 | 2/3 / 1 / 2/3 | 1.5 (the tie rule) | -1/2, 1/6 | 1, 5/3, 20/3, 20/3 | 2/3 |"
-        in text
+        "| 1 | 2 | -0.5, 0.5, -0.5, 0.5 | 2/3 / 1 / 2/3 | 1.5 (the tie rule) "
+        "| -1/2, 1/6 | 1, 5/3, 20/3, 20/3 | 2/3 |" in text
     )
     assert "The start is 4, SSE 26." in text and "Validation: none" in text
 
@@ -177,11 +177,13 @@ def test_the_page_in_a_browser(tmp_path):
         {"src", "href"} & each.keys() for _, each in tags
     )
     probe = """<script>slider.value = 0; slider.dispatchEvent(new Event("input"));
-    document.title = [...document.querySelectorAll(".stage:not([hidden]) strong")].map(each => each.textContent)
+    document.title = [...document.querySelectorAll(".stage:not([hidden]) strong")]
+    .map(each => each.textContent)
     + " " + (document.documentElement.scrollWidth <= innerWidth)</script>"""
     (tmp_path / "probe.html").write_text(page + probe, encoding="utf-8")
     browser = shutil.which("chromium") or pytest.skip("there is no chromium on the PATH")
-    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    quiet = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    quiet += " disable-component-update disable-sync dump-dom"
     flags = [f"--{each}" for each in quiet.split()] + ["--no-sandbox"] * (os.geteuid() == 0)
     command = [browser, *flags, f"--user-data-dir={tmp_path / 'profile'}", "--window-size=500,900"]
     shown = subprocess.run(

@@ -39,6 +39,9 @@ def test_arrays_under_every_loss(name, preset):
     model = EVERY_TASK[name].fit(X, signal, preset=preset, n_estimators=70)
     for rows in (X[:40], np.asfortranarray(X[:40], np.float32), X[:40].tolist()):
         np.testing.assert_array_equal(list(map(model.predict_one, rows)), model.predict(rows))
+        np.testing.assert_array_equal(
+            model.predict(rows), model.predict(np.tile(rows, (9, 1)))[:40]
+        )
         if hasattr(model, "predict_proba"):
             np.testing.assert_array_equal(
                 list(map(model.predict_proba_one, rows)), model.predict_proba(rows)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from stagewise.interchange.xgboost_reader import from_xgboost as from_xgboost
     from stagewise.training.callbacks import Stage as Stage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `stagewise --help` does not wait for Numba.
 _HOMES = {

@@ -142,7 +142,8 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str], cells: int) ->
             names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator
         )
 
-    waiting, size = [], 0
+    waiting: list[pl.DataFrame] = []
+    size = 0
     is_blank = pl.all_horizontal(pl.exclude("row").str.strip_chars() == "")
     for frame in _batches(chain(top[place + 1 :], rows), len(names), place + 2):
         frame = frame.filter(~is_blank)

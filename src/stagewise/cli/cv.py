@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _split(training: Training, folds: int) -> Iterator[tuple[Any, Any]]:
-    """Each fold is later than its training rows, or keeps groups whole, or classes in proportion."""
+    """A fold follows its training rows, or keeps groups whole, or classes in proportion."""
     count, groups, time = (
         len(training.y),
         training.arguments.get("groups"),
@@ -76,11 +76,11 @@ def _split(training: Training, folds: int) -> Iterator[tuple[Any, Any]]:
     kind = (
         model_selection.StratifiedKFold if groups is None else model_selection.StratifiedGroupKFold
     )
-    seed = training.estimator.random_state
+    seed: Any = training.estimator.random_state
     with warnings.catch_warnings(action="ignore"):  # A class may have fewer rows than folds.
         splits = list(
             kind(folds, shuffle=True, random_state=seed and seed % 2**32).split(
                 classes, classes, groups
             )
-        )  # type: ignore[operator]
+        )
     yield from splits

@@ -5,13 +5,14 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 from dask.base import is_dask_collection
 from distributed import Client, Event, LocalCluster, default_client, wait
 
 from stagewise.dask.exchange import make_hubs
-from stagewise.dask.placement import align, as_parts, find_shards
+from stagewise.dask.placement import align, as_parts, empty_like, find_shards
 from stagewise.dask.working import Order, Runs, work
 from stagewise.estimators.base import Booster, require_estimator
 from stagewise.estimators.checkpoint import Checkpoint
@@ -110,8 +111,8 @@ def _connected(client: Client | None) -> Iterator[Client]:
             memory_limit=0,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             **local,
-        ) as cluster,  # type: ignore[no-untyped-call,arg-type]
-        Client(cluster, set_as_default=False) as own,  # type: ignore[no-untyped-call]
+        ) as cluster,
+        Client(cluster, set_as_default=False) as own,
     ):
         yield own
 
@@ -126,7 +127,7 @@ class _Attempt:
         self.workers = list(dict.fromkeys(worker for worker, _ in self.shards))
 
     def run(self, estimator: Booster, callbacks: Sequence[Any], known: Runs) -> Booster | Runs:
-        client, abandoned = self.client, Event(f"stagewise-{uuid.uuid4()}", self.client)  # type: ignore[no-untyped-call]
+        client, abandoned = self.client, Event(f"stagewise-{uuid.uuid4()}", self.client)
         parts, needed = self._compute()
         places, hubs = make_hubs(client, self.workers)
         tasks: dict[str, Any] = {}
@@ -142,10 +143,10 @@ class _Attempt:
                 first := tasks[self.workers[0]].result(), Booster
             ):
                 return first
-            abandoned.set()  # type: ignore[no-untyped-call]
+            abandoned.set()
             return self._salvage(tasks)
         except BaseException:
-            abandoned.set()  # type: ignore[no-untyped-call]
+            abandoned.set()
             raise
         finally:
             client.cancel([*tasks.values(), *hubs])
@@ -156,39 +157,23 @@ class _Attempt:
             {name: as_parts(each) for name, each in own.items() if is_dask_collection(each)}
             for own in self.sets
         ]
-        held = len(lazy[1].get("X", ()))
-        if held:  # Each shard gets an empty part at least, which says what the columns are.
-            empty = {name: self.sets[1][name]._meta for name in lazy[1]}
-            empty = {
-                name: each.reshape(0, *self.sets[1][name].shape[1:])
-                if hasattr(each, "reshape")
-                else each
-                for name, each in empty.items()
-            }
         parts: dict[str, dict[int, Any]] = {worker: {} for worker in self.workers}
-        needed: list[Any] = []
+        held, count, needed = len(lazy[1].get("X", ())), len(self.shards), []
         for rank, (worker, run) in enumerate(self.shards):
-            runs = (
-                run,
-                range(rank * held // len(self.shards), (rank + 1) * held // len(self.shards)),
-            )
-            parts[worker][rank] = []
-            for given, delayed, own in zip(self.sets, lazy, runs, strict=True):
-                wanted = [delayed[name][place] for name in delayed for place in own]
-                futures = (
-                    self.client.compute(
-                        wanted, workers=[worker], allow_other_workers=True, optimize_graph=False
-                    )
-                    if wanted
-                    else []
-                )
-                found = {
-                    name: tuple(futures[place * len(own) :][: len(own)]) or (empty[name],)
-                    for place, name in enumerate(delayed)
-                }
-                parts[worker][rank].append(given | found)
-                needed += futures
+            runs = run, range(rank * held // count, (rank + 1) * held // count)
+            found = [self._compute_run(*each, worker) for each in zip(lazy, runs, strict=True)]
+            needed += [future for own in found for each in own.values() for future in each]
+            parts[worker][rank] = [
+                given | {name: each or (empty_like(given[name]),) for name, each in own.items()}
+                for given, own in zip(self.sets, found, strict=True)
+            ]
         return parts, needed
+
+    def _compute_run(self, lazy: dict[str, list[Any]], run: range, worker: str) -> dict[str, Any]:
+        wanted = [each[place] for each in lazy.values() for place in run]
+        placed = {"workers": [worker], "allow_other_workers": True, "optimize_graph": False}
+        futures = iter(self.client.compute(wanted, **placed) if wanted else ())
+        return {name: tuple(islice(futures, len(run))) for name in lazy}
 
     def _await(self, futures: list[Any]) -> bool:
         """Whether all ended with all workers alive. A task's own error is raised."""
@@ -198,7 +183,7 @@ class _Attempt:
                     [each for each in futures if not each.done()] or futures,
                     SECONDS_BETWEEN_CHECKS,
                     "FIRST_COMPLETED",
-                )  # type: ignore[no-untyped-call]
+                )
             statuses = [each.status for each in futures]
             if not set(self.workers) <= self.client.nthreads().keys():
                 return False

@@ -41,8 +41,8 @@ def align(arguments: Mapping[str, Any]) -> dict[str, Any]:
             )
         if aligned[name].npartitions != aligned["X"].npartitions:
             raise ValueError(
-                f"X has {aligned['X'].npartitions} partitions, but {name} has {aligned[name].npartitions}: "
-                "divide them alike"
+                f"X has {aligned['X'].npartitions} partitions, but {name} has "
+                f"{aligned[name].npartitions}: divide them alike"
             )
     return aligned
 
@@ -77,6 +77,12 @@ def as_parts(collection: Any) -> list[Any]:
     return list(delayed.ravel()) if isinstance(delayed, np.ndarray) else list(delayed)
 
 
+def empty_like(collection: Any) -> Any:
+    """A part with no rows, which tells a shard that has none what the columns are."""
+    meta = collection._meta
+    return meta.reshape(0, *collection.shape[1:]) if isinstance(meta, np.ndarray) else meta
+
+
 def join_parts(parts: Mapping[str, Any]) -> dict[str, Any]:
     """On a worker: a shard's arguments, each from its partitions. A name stays as it is."""
     pieces = {name: each for name, each in parts.items() if isinstance(each, tuple)}
@@ -94,4 +100,4 @@ def _joined(pieces: Sequence[Any]) -> Any:
         return filled[0] if len(filled) == 1 else np.concatenate(filled)
     from dask.dataframe.methods import concat
 
-    return concat(filled, uniform=True, ignore_index=True)  # type: ignore[no-untyped-call]
+    return concat(filled, uniform=True, ignore_index=True)

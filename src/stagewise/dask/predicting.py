@@ -40,7 +40,7 @@ def predict(model: Booster, X: Any, method: str = "predict", **per_row: Any) -> 
             names=names,
             meta=empty,
         )
-    from dask.array.core import blockwise  # type: ignore[attr-defined]
+    from dask.array.core import blockwise
 
     empty = _on_array(
         own, method, names, *(np.zeros((0, *each.shape[1:])) for each in arguments.values())
@@ -64,7 +64,7 @@ def predict(model: Booster, X: Any, method: str = "predict", **per_row: Any) -> 
         new_axes=axes,
         concatenate=True,
         meta=empty,
-    )  # type: ignore[no-untyped-call]
+    )
 
 
 def _on_array(model: Booster, method: str, names: list[str], X: Any, *per_row: Any) -> Any:

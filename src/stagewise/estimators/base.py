@@ -179,7 +179,7 @@ class Booster(Protocol, ABC):
         return offsets
 
     def _scores(self, X: Any, offset: Any = None) -> FloatMatrix:
-        if offset is None and (scores := self._model.scores_if_one_row(X)) is not None:
+        if offset is None and (scores := self._model.scores_if_few(X)) is not None:
             return scores
         features = self._features(X)
         return self._model.scores(features, self.n_jobs, self._offsets(offset, features.row_count))

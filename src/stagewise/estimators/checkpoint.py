@@ -85,7 +85,7 @@ def fingerprint(problem: Problem, parameters: Mapping[str, Any]) -> str:
     for name in ("scoring", "loss"):
         relevant[name] = getattr(relevant[name], "__qualname__", str(relevant[name]))
     digest = hashlib.sha256(repr((__version__, relevant, problem.schema.meanings)).encode())
-    arrays = [
+    arrays: list[Any] = [
         problem.times,
         problem.constraints.directions,
         problem.constraints.groups,

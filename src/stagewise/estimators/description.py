@@ -4,8 +4,6 @@ import html
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from stagewise.runtime.spans import Floats
 
 if TYPE_CHECKING:
@@ -118,7 +116,8 @@ def task_of(estimator: "Booster") -> str:
     if loss.link_name == "labels":
         return f"classification, {loss.outputs} labels: {some(output_names(estimator))}"
     classes = vars(estimator)["classes_"].tolist()
-    return f"classification, {len(classes)} {'ordered ' * (loss.link_name == 'ordinal')}classes: {some(classes)}"
+    kind = "ordered classes" if loss.link_name == "ordinal" else "classes"
+    return f"classification, {len(classes)} {kind}: {some(classes)}"
 
 
 def output_names(estimator: "Booster") -> list[str]:
@@ -153,8 +152,8 @@ def validation_line(estimator: "Booster") -> str:
 def stage_validation(estimator: "Booster") -> Floats | None:
     """The validation loss after each of the model's own stages. A refitted model has none."""
     curve = estimator.history_["validation_loss"]
-    is_own = curve is not None and not estimator.params_["validation_fraction"]
-    return curve if is_own and np.size(curve) >= estimator.n_estimators_ else None
+    is_own = not estimator.params_["validation_fraction"]
+    return curve if is_own and curve is not None and len(curve) >= estimator.n_estimators_ else None
 
 
 def some(names: list[Any]) -> str:

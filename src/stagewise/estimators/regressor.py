@@ -118,12 +118,12 @@ class StagewiseRegressor(Booster):
         if callable(name) or name not in _SHAPES:
             return regression.SquaredError(outputs) if callable(name) else LOSSES[name](outputs)
         parameter, default = _SHAPES[name]
-        value = default if parameters[parameter] is None else parameters[parameter]
+        value: Any = default if parameters[parameter] is None else parameters[parameter]
         if not np.iterable(value):
             return LOSSES[name](outputs, () if value is None else (float(value),) * outputs)
         if outputs > 1:
             raise ValueError("a list for quantile needs a y of one column")
-        return regression.Quantiles(len(value), tuple(map(float, value)))
+        return regression.Quantiles(len(levels := tuple(map(float, value))), levels)
 
     def _resolved(self, loss: Loss) -> dict[str, Any]:
         if callable(self.loss) or self.loss not in _SHAPES:

@@ -51,7 +51,7 @@ def bind_scorer(
         estimator._decode_targets(examples.targets),
         inspect.signature(function).parameters,
     )
-    extras = {"sample_weight": examples.weights, "groups": examples.groups}
+    extras: dict[str, Any] = {"sample_weight": examples.weights, "groups": examples.groups}
     extras |= {"event": examples.targets > 0} if hasattr(estimator, "predict_survival") else {}
     options = {
         name: each for name, each in extras.items() if each is not None and name in parameters

@@ -89,7 +89,9 @@ class StagewiseSurvival(Booster):
         refuse_rows(durations < 0, f"{rows.name('y')} is a duration, but is negative")
         shortest = durations[durations > 0].min(initial=durations.max() or 1.0)
         durations = np.maximum(durations, shortest / 2)
-        return np.where(as_flags(rows.columns["event"], rows.name("event")), durations, -durations)
+        return np.asarray(
+            np.where(as_flags(rows.columns["event"], rows.name("event")), durations, -durations)
+        )
 
     def _check_learnable(self, truth: Truth, shards: Collective) -> None:
         if not np.any(truth.targets > 0):
@@ -103,7 +105,7 @@ class StagewiseSurvival(Booster):
 
 
 def _unpacked(data: Data) -> Data:
-    fields = getattr(getattr(data.y, "dtype", None), "names", None) or ()
+    fields: Any = getattr(getattr(data.y, "dtype", None), "names", None) or ()
     if len(fields) != 2 or data.event is not None:
         return data
     event, duration = fields[::-1] if data.y.dtype[1].kind == "b" else fields

@@ -101,17 +101,18 @@ class Assessment:
             return None
         if losses[-1] > losses[best] + OVERFIT_RISE * abs(losses[best]):
             return "Overfitting", (
-                f"On these rows the loss is least near stage {stages[best]:,}, at {losses[best]:.4g}, "
-                f"and rises to {losses[-1]:.4g} by the last. Use fewer stages, or let validation "
-                "rows choose them. If they did, these rows differ from the training rows."
+                f"On these rows the loss is least near stage {stages[best]:,}, at "
+                f"{losses[best]:.4g}, and rises to {losses[-1]:.4g} by the last. Use fewer "
+                "stages, or let validation rows choose them. If they did, these rows "
+                "differ from the training rows."
             )
         is_unchecked = (
             not self.estimator.validation_metrics_ and history is not None and len(history)
         )
         if is_unchecked and history is not None and history[-1] < MEMORISED_SHARE * losses[-1]:
             return "Overfitting", (
-                f"The loss is {history[-1]:.4g} on the training rows and {losses[-1]:.4g} on these, "
-                "and no validation rows checked the fit. Smaller trees may do better."
+                f"The loss is {history[-1]:.4g} on the training rows and {losses[-1]:.4g} on "
+                "these, and no validation rows checked the fit. Smaller trees may do better."
             )
         return None
 
@@ -150,9 +151,9 @@ class Assessment:
         ids = [column for column, place in places if self._is_id(column, table.column(place))]
         share = self.estimator.feature_importances_[ids].sum()
         text = (
-            f"Nearly every row has a value of its own in {some(list(map(schema.label, ids)))}, which "
-            f"has {share:.1%} of the importance. What a model learns from an id does not hold for "
-            "new rows, so leave it out."
+            f"Nearly every row has a value of its own in {some(list(map(schema.label, ids)))}, "
+            f"which has {share:.1%} of the importance. What a model learns from an id does not "
+            "hold for new rows, so leave it out."
         )
         return ("A column looks like an id", text) if ids else None
 

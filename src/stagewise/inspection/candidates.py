@@ -45,7 +45,7 @@ def find_candidates(
             if is_category
             else np.where(np.isnan(values), 0, np.searchsorted(edges, values) + 1)
         )
-        sums = np.array([np.bincount(codes, each, count + 1) for each in terms])
+        sums = np.array([np.bincount(codes, each, count + 1) for each in terms], float)
         present = np.flatnonzero(sums[-1])
         if is_category:
             order = present[
@@ -67,7 +67,7 @@ def find_candidates(
 
 
 def _errors(root: Root, whole: FloatMatrix, left: FloatMatrix, sums: FloatMatrix) -> Floats:
-    """Infinite for a side of too few rows. One division, so that simple fractions come out exact."""
+    """Infinite for a side of too few rows. One division keeps simple fractions exact."""
     right, outputs = sums.sum(axis=1, keepdims=True) - left, len(whole)
     first, second = (np.maximum(side[outputs:-1] + root.l2, 1e-100) for side in (left, right))
     explained = left[:outputs] ** 2 * second + right[:outputs] ** 2 * first

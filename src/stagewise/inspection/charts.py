@@ -114,7 +114,8 @@ def waterfall(explanation: Explanation, row: int, output: int, top: int) -> Bars
     values = np.append(effects[leaders], [effects[rest].sum()] * bool(len(rest)))
     names += [f"{len(rest)} other columns"] * bool(len(rest))
     base = np.atleast_1d(explanation.base_values[row])[output]
-    label = f"raw score: from the mean, {short(float(base), 4)}, to {short(float(base + values.sum()), 4)}"
+    start, end = (short(float(each), 4) for each in (base, base + values.sum()))
+    label = f"raw score: from the mean, {start}, to {end}"
     return Bars(label, names, values, base + np.cumsum(values[::-1])[::-1] - values)
 
 

@@ -32,10 +32,9 @@ class Axis:
     def ticks(self) -> list[tuple[float, str]]:
         if self.is_time:
             moments = np.linspace(self.low, self.high, 9)[1::2].clip(-1e13, 1e13)
-            texts = moments.astype("M8[s]").astype(
-                "M8[D]" if self.high - self.low > 4e5 else "M8[m]"
-            )
-            return list(zip(self.place(moments), texts.astype(str).tolist(), strict=True))
+            moments = moments.astype("M8[s]")
+            dates = moments.astype("M8[D]" if self.high - self.low > 4e5 else "M8[m]").astype(str)
+            return list(zip(self.place(moments.astype(float)), dates.tolist(), strict=True))
         rough = self.high / 5 - self.low / 5
         unit = 10.0 ** math.floor(math.log10(rough))
         step = unit * next(each for each in (1, 2, 5, 10) if each * unit >= 0.9 * rough)

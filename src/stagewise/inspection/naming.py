@@ -22,7 +22,7 @@ def column_values(schema: Schema, features: Features, column: int) -> Floats:
     values = features.vector(int(np.searchsorted(schema.feature_columns, column))).astype(float)
     if meaning.kind in ("category", "unused"):
         return np.where(values > 0, values, np.nan)
-    return values + meaning.origin
+    return np.asarray(values + meaning.origin)
 
 
 def labels_by_code(meaning: Meaning) -> list[Any]:

@@ -42,7 +42,7 @@ def write_report(found: Assessment, path: PathLike) -> list[tuple[str, str]]:
     most = max(1, DRAWN_VALUES // (estimator.n_features_in_ * found.model.loss.outputs))
     rows = even_sample(count, min(count, DRAWN_ROWS, most), 0).astype(np.int32)
     frames = found.frames(rows)
-    warnings = found.warnings(*([each[place] for each in frames] for place in (0, 1)))  # type: ignore[misc]
+    warnings = found.warnings([each[0] for each in frames], [each[1] for each in frames])
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

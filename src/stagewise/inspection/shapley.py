@@ -147,7 +147,7 @@ def _make_game(model: Model, players: Integers) -> Game:
 def _number_by_tree(
     keys: Integers, split_counts: np.ndarray
 ) -> tuple[Integers, Integers, Integers]:
-    """A split for each distinct key of each tree, where each tree's start, and each split's place."""
+    """A split for each of a tree's distinct keys, where trees start, and each split's place."""
     trees = np.repeat(np.arange(len(split_counts)), split_counts)
     joint = trees << 32 | np.unique(keys, return_inverse=True)[1]
     _, leaders, numbers = np.unique(joint, return_index=True, return_inverse=True)

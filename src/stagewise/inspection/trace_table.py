@@ -35,7 +35,7 @@ def as_text(trace: Trace, stages: Sequence[int] | None = None) -> str:
         for tree in stage.trees
     ]
     lines = [
-        f"The start is {_listed(np.atleast_1d(trace.start))}, {name} {_listed([trace.start_loss])}.",
+        f"The start is {_listed(trace.model.baseline)}, {name} {_listed([trace.start_loss])}.",
         "",
     ]
     lines += _aligned(rows) if rows else []

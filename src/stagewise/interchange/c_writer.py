@@ -22,8 +22,8 @@ _FORMS = {
     "if_above": "{0} > {1} ? {2} : {3}",
     "input": "numbers[{place}]",
     "score": "scores[{place}]",
-    "code": "{prefix}_values_{number}[{prefix}_find_text({prefix}_keys_{number}, {count}, texts[{place}])]",
-    "look_up": "{prefix}_values_{number}[{prefix}_find_number({prefix}_keys_{number}, {count}, {0})]",
+    "code": "{values}[{prefix}_find_text({keys}, {count}, texts[{place}])]",
+    "look_up": "{values}[{prefix}_find_number({keys}, {count}, {0})]",
 }
 
 
@@ -34,17 +34,7 @@ def write(program: Program, prefix: str = "stagewise") -> bytes:
     numbers, trees = program.numbers(), program.trees
 
     def assign(step: Step) -> str:
-        arguments = (
-            f"v{numbers[each]}" if isinstance(each, Step) else _double(each)
-            for each in step.arguments
-        )
-        fields = {
-            "prefix": prefix,
-            "number": numbers[step],
-            "count": len(step.keys),
-            "place": step.place,
-        }
-        return f"    const double v{numbers[step]} = {_FORMS[step.operation].format(*arguments, **fields)};"
+        return f"    const double v{numbers[step]} = {_expression(step, numbers, prefix)};"
 
     tables = [
         _tables(step, f"{prefix}_%s_{number}") for step, number in numbers.items() if step.values
@@ -83,6 +73,16 @@ def write(program: Program, prefix: str = "stagewise") -> bytes:
     )
 
 
+def _expression(step: Step, numbers: dict[Step, int], prefix: str) -> str:
+    arguments = (
+        f"v{numbers[each]}" if isinstance(each, Step) else _double(each) for each in step.arguments
+    )
+    tables = {name: f"{prefix}_{name}_{numbers[step]}" for name in ("keys", "values")}
+    return _FORMS[step.operation].format(
+        *arguments, **tables, prefix=prefix, count=len(step.keys), place=step.place
+    )
+
+
 def _double(value: float) -> str:
     """In hexadecimal, which every compiler must read exactly."""
     if math.isfinite(value):
@@ -115,7 +115,10 @@ def _tables(step: Step, name: str) -> str:
         else ("double", map(_double, step.keys))
     )
     values = _items(map(_double, step.values))
-    return f"static const {kind} {name % 'keys'}[] = {_items(keys)};\nstatic const double {name % 'values'}[] = {values};\n"
+    return (
+        f"static const {kind} {name % 'keys'}[] = {_items(keys)};\n"
+        f"static const double {name % 'values'}[] = {values};\n"
+    )
 
 
 def _splits(trees: Trees) -> tuple[list[str], list[int]]:

@@ -1,6 +1,6 @@
 """The small form that every export is written from: steps of float64 arithmetic, and trees.
 
-`docs/exports.md` defines each operation.
+`docs/serving.md` defines each operation.
 """
 
 from dataclasses import dataclass, field

@@ -45,11 +45,12 @@ def write(program: Program, table: str = "data", keep: Sequence[str] = ()) -> by
     ]
     results = [f"k{place} AS {_name(each)}" for place, each in enumerate(keep)] + writer.results()
     joined = ",\n".join(parts)
-    return f"-- A model exported by Stagewise.\nWITH {joined}\nSELECT\n  {_listed(results)}\nFROM {sources[-1]}\n".encode()
+    query = f"WITH {joined}\nSELECT\n  {_listed(results)}\nFROM {sources[-1]}\n"
+    return f"-- A model exported by Stagewise.\n{query}".encode()
 
 
 class _Writer:
-    """A step that is read more than once is a column of some layer. Any other is written in place."""
+    """A step that is read twice or more is a layer's column. Any other is written in place."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.numbers, trees = program, program.numbers(), program.trees
@@ -195,9 +196,8 @@ class _TreeWriter:
         cases = []
         while node >= 0:
             side = int(self._size(self.children[node][1]) < self._size(self.children[node][0]))
-            cases.append(
-                f"WHEN {self._test(node, side)} THEN {self._node(self.children[node][side], values)}"
-            )
+            nested = self._node(self.children[node][side], values)
+            cases.append(f"WHEN {self._test(node, side)} THEN {nested}")
             node = self.children[node][1 - side]
         return (
             f"CASE {' '.join(cases)} ELSE {values[-1 - node]} END" if cases else values[-1 - node]
@@ -207,7 +207,8 @@ class _TreeWriter:
         """Whether a row goes to that side. A comparison with NULL does not hold."""
         trees, value = self.trees, self.features[self.trees.feature_numbers[split]]
         if split in trees.right_codes:
-            return f"{value} {'NOT ' * (not side)}IN ({', '.join(map(str, trees.right_codes[split] or [-1]))})"
+            codes = ", ".join(map(str, trees.right_codes[split] or [-1]))
+            return f"{value} IN ({codes})" if side else f"{value} NOT IN ({codes})"
         threshold = float(trees.thresholds[split])
         if threshold == math.inf:
             test = f"{value} <> {value}" if side else f"{value} = {value}"

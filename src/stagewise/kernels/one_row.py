@@ -19,6 +19,7 @@ from stagewise.runtime.spans import (
     Integers,
     Shorts,
     Span,
+    address_of_span,
     bytes_at,
     stack_words,
     view,
@@ -141,3 +142,10 @@ def score_row(model: RowModel, row_address: int, out_address: int, as_chances: b
     if as_chances:
         write_chances(out[:1], out)
     return float(total)
+
+
+@kernel
+def score_rows(model: RowModel, rows: FloatMatrix, scores: FloatMatrix) -> None:
+    """Both are by row."""
+    for row in range(len(rows)):
+        score_row(model, address_of_span(rows[row]), address_of_span(scores[row]), False)

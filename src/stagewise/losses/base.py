@@ -47,7 +47,7 @@ class Truth:
             total = float(shards.position(self.count)[1])
         else:
             rows, total = rows * weights, shards.exact_sum(weights)
-        return np.array([shards.exact_sum(row) for row in rows]) / total
+        return np.asarray(np.array([shards.exact_sum(row) for row in rows]) / total)
 
 
 class Terms(NamedTuple):
@@ -98,7 +98,7 @@ class Loss(ABC):
 
     def output_shares(self) -> Floats:
         if self.couples_outputs:  # Each output reports the whole loss.
-            return np.eye(1, self.outputs)[0]
+            return np.asarray(np.eye(1, self.outputs)[0])
         return np.array(self.shares or [1 / self.outputs] * self.outputs)
 
     def check(self, targets: Floats, name: str) -> None:  # noqa: B027

@@ -1,12 +1,14 @@
 """The losses for classes."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from stagewise.kernels.chances import write_chances
 from stagewise.kernels.gradients import FAR, ordinal_task, softmax_task
 from stagewise.kernels.rows import Task
 from stagewise.losses import formulas
-from stagewise.losses.base import MOST_SIGNALS, Evaluator, Loss, Terms, Truth, by_row
+from stagewise.losses.base import MOST_SIGNALS, Evaluator, Link, Loss, Terms, Truth, by_row
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers
 from stagewise.runtime.team import Team
@@ -44,7 +46,7 @@ class Classification(Loss):
 
 class BinaryLogLoss(Classification):
     name = "binary_log_loss"
-    link_name = "logistic"
+    link_name: ClassVar[Link] = "logistic"
     formula = staticmethod(formulas.binary_log_loss)
 
     def _constant(self, truth: Truth, shards: Collective) -> Floats:
@@ -68,7 +70,7 @@ class MultilabelLogLoss(BinaryLogLoss):
     shares_trees = "optionally"
 
     def strata(self, targets: Floats) -> Integers:
-        return np.minimum(targets.sum(axis=0), 3).astype(np.int64)
+        return np.asarray(np.minimum(targets.sum(axis=0), 3).astype(np.int64))
 
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         return by_row(logistic(scores))

@@ -1,7 +1,7 @@
 """The losses for numbers."""
 
 from dataclasses import replace
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class SquaredError(OfResiduals):
         # Measured from one of the targets, so that a constant target is found exactly.
         targets = np.atleast_2d(truth.targets)
         origins = shards.max(targets.max(axis=1, initial=-np.inf))
-        return origins + truth.mean(targets - origins[:, None], shards)
+        return np.asarray(origins + truth.mean(targets - origins[:, None], shards))
 
     def signals(self, truth: Truth, shards: Collective) -> list[Floats]:
         return list(np.atleast_2d(_less_offsets(truth).targets)[:MOST_SIGNALS])
@@ -99,7 +99,7 @@ class AbsoluteError(OfResiduals):
 
     def adapted(self, truth: Truth, shards: Collective) -> Self:
         loss = replace(self, parameters=self.parameters or (0.5,) * self.outputs)
-        return Regression.adapted(loss, truth, shards)  # type: ignore[return-value]
+        return Regression.adapted(loss, truth, shards)
 
     def smoothed(self, truth: Truth) -> Self:
         widths = np.broadcast_to(_typical_distances(truth), self.outputs) * SMOOTHED_SHARE
@@ -139,7 +139,7 @@ class Huber(OfResiduals):
 
     def adapted(self, truth: Truth, shards: Collective) -> Self:
         loss = replace(self, parameters=self.parameters or _typical_distances(truth))
-        return Regression.adapted(loss, truth, shards)  # type: ignore[return-value]
+        return Regression.adapted(loss, truth, shards)
 
     def _constant(self, truth: Truth, shards: Collective) -> Floats:
         constants = []
@@ -153,7 +153,7 @@ class Huber(OfResiduals):
 class Poisson(Regression):
     name = "poisson"
     link_name = "exp"
-    formula = staticmethod(formulas.poisson)
+    formula: ClassVar[Any] = staticmethod(formulas.poisson)
 
     @property
     def step_cap(self) -> float:
@@ -191,7 +191,7 @@ class Poisson(Regression):
         return by_row(np.exp(np.minimum(scores, 709)))
 
     def near_perfect_scores(self, targets: Floats) -> FloatMatrix:
-        return np.log(np.atleast_2d(targets) + 1e-6 * targets.mean() + formulas.TINY)
+        return np.asarray(np.log(np.atleast_2d(targets) + 1e-6 * targets.mean() + formulas.TINY))
 
 
 class Gamma(Poisson):
@@ -225,7 +225,7 @@ class Fraction(Regression):
 
     def _constant(self, truth: Truth, shards: Collective) -> Floats:
         means = truth.mean(truth.targets, shards).clip(1e-9, 1 - 1e-9)
-        return np.log(means / (1 - means))
+        return np.asarray(np.log(means / (1 - means)))
 
     def link(self, scores: FloatMatrix) -> FloatMatrix:
         return by_row(logistic(scores))

@@ -53,7 +53,7 @@ class UserLoss(Loss):
         return replace(loss, cap=spread or np.inf)
 
     def output_shares(self) -> Floats:
-        return np.eye(1, self.outputs)[0]
+        return np.asarray(np.eye(1, self.outputs)[0])
 
     def gradient_task(self, is_blended: bool) -> None:
         return None

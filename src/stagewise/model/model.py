@@ -16,11 +16,11 @@ from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.binning import Binning
 from stagewise.tables.derived import Derivation, derive, source_columns
 from stagewise.tables.features import Features
-from stagewise.tables.one_row import only_row
 from stagewise.tables.schema import Schema
 from stagewise.tables.table import Table
 
 LEAVES_AT_ONCE = 1 << 23
+FEW_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +60,18 @@ class Model:
             self.schema, self.derivations, self.predictor, self.baseline, self.loss.link_name
         )
 
-    def scores_if_one_row(self, X: Any) -> FloatMatrix | None:
-        """The quick way, for an array or a frame of one row. Errors are left to the other way."""
-        shape = getattr(X, "shape", ())
-        if len(shape) != 2 or shape[0] != 1 or self.needs_offset:
+    def scores_if_few(self, X: Any) -> FloatMatrix | None:
+        """The quick way, for a few rows of an array or one of a frame. Errors go the other way."""
+        shape: tuple[int, ...] = getattr(X, "shape", ())
+        if len(shape) != 2 or not 0 < shape[0] <= FEW_ROWS or self.needs_offset:
             return None
+        if shape[0] > 1:
+            is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and self.row_scorer.address
+            reader = self.row_scorer.reader if is_plain else None
+            is_fit = reader and reader.is_direct and shape[1:] == reader.shape
+            return self.row_scorer.few(X) if is_fit else None
         try:
-            row = only_row(X, self.schema)
+            row = self.row_scorer.reader.only_row(X)
             return None if row is None else self.row_scorer.scores(row)
         except ValueError:
             return None

@@ -11,7 +11,7 @@ from stagewise.kernels.chances import write_chances
 from stagewise.kernels.one_row import ABREAST, NEVER, RowModel
 from stagewise.kernels.predict import Trees
 from stagewise.model.predictor import Predictor
-from stagewise.runtime.spans import FloatMatrix, Floats, Integers
+from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.derived import Cross, Derivation, derive
 from stagewise.tables.features import Features
 from stagewise.tables.one_row import RowReader
@@ -31,7 +31,8 @@ class RowScorer:
         baseline: Floats,
         link: str,
     ) -> None:
-        self.read, self.buffer = RowReader(schema).read, ctypes.c_double * len(baseline)
+        self.reader = RowReader(schema)
+        self.read, self.buffer = self.reader.read, ctypes.c_double * len(baseline)
         self.is_identity, self.is_binary = (
             link == "identity" and len(baseline) == 1,
             link == "logistic",
@@ -55,21 +56,27 @@ class RowScorer:
         self.call, self.address = (
             function,
             ctypes.byref(ctypes.c_char.from_address(self.model.address)),
-        )  # type: ignore[assignment]
+        )
 
     def score(self, row: Any) -> float:
         """The only score."""
         return self.call(self.address, self.read(row), None, None)
 
     def scores(self, row: Any) -> FloatMatrix:
-        out = self.buffer()
+        out: Any = self.buffer()
         self.call(self.address, self.read(row), out, None)
         return np.frombuffer(out)[:, None]
 
     def chances(self, row: Any) -> Floats:
-        out = _Pair()
+        out: Any = _Pair()
         self.call(self.address, self.read(row), out, out)
         return np.frombuffer(out)
+
+    def few(self, rows: FloatMatrix) -> FloatMatrix:
+        """The scores of some rows of the table's own features."""
+        scores = np.empty((len(rows), len(self.baseline)))
+        one_row.score_rows(self.model, np.ascontiguousarray(rows, np.float64), scores)
+        return np.ascontiguousarray(scores.T)
 
     def _as_batch(self, _address: Any, row: bytes, out: Any, as_chances: Any) -> float:
         scores = self.baseline[:, None].copy()
@@ -82,7 +89,7 @@ class RowScorer:
         return float(scores[0, 0])
 
 
-def _recipes(used: Integers, derivations: Sequence[Derivation], width: int) -> dict[str, Any]:
+def _recipes(used: Indices, derivations: Sequence[Derivation], width: int) -> dict[str, Any]:
     derived = [(each, row) for each in derivations for row in range(each.width)]
     recipes, keys, figures = [], [np.empty(0, np.int64)], [np.empty(0)]
     for feature in used.tolist():
@@ -109,7 +116,7 @@ def _recipes(used: Integers, derivations: Sequence[Derivation], width: int) -> d
 
 
 def _steps(trees: Trees) -> dict[str, Any]:
-    """A tree's nodes are its root, then each split's two children. A last leaf, of 0, fills runs."""
+    """A tree's nodes are its root, then each split's children. A last leaf, of 0, fills runs."""
     splits, starts, count = trees.splits, trees.starts, len(trees.starts) - 1
     owners, roots = np.repeat(np.arange(count), np.diff(starts)), 2 * starts + np.arange(count + 1)
     # Each node as a child is named in `Splits`, though counted from the forest's start.

@@ -35,7 +35,7 @@ def importance(model: Booster, top: int = 20, *, ax: Any = None) -> Any:
 def dependence(
     model: Booster, X: Any, column: Any = None, *, output: Any = 0, ax: Any = None
 ) -> Any:
-    """A column's SHAP values against its own, for a sample of rows. By default the leading one's."""
+    """A column's SHAP values against its own, for a sample. By default the leading column's."""
     features = require_estimator(model, "dependence")._features(X)
     explanation = explain_features(model, features.take(_sample(features.row_count)), None)
     return draw(
@@ -103,7 +103,10 @@ def stages(
         places = np.unique(
             (np.cumsum(counts) * bins // (len(known) + 1))[places], return_inverse=True
         )[1]
-    means = lambda each: np.bincount(places, each[known]) / np.bincount(places)  # noqa: E731
+
+    def means(each: Any) -> Any:
+        return np.bincount(places, each[known]) / np.bincount(places)
+
     rows, label = known[_sample(len(known))], ""
     series = [
         Series("", values[rows], charts.shown_target(model, steps.truth, output)[rows], "points")

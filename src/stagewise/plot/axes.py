@@ -94,7 +94,8 @@ def draw_tree(model: Model, tree: int, max_depth: int, ax: Any) -> Any:
             str(question).removeprefix(question.column).strip(),
             forest.missing_right[first + node],
         )
-        text = f"{_clipped(question.column, 26)}\n{_clipped(asked, 26)}\nmissing: {'no' if gaps else 'yes'}"
+        lines = question.column, asked, "missing: no" if gaps else "missing: yes"
+        text = "\n".join(_clipped(line, 26) for line in lines)
         boxes.append((middle, depth, text, False))
         edges.extend((middle, side, depth) for side in sides)
         return middle

@@ -20,7 +20,7 @@ class RowError(ValueError):
 
 def refuse_rows(bad: NDArray[np.bool_], problem: str, is_numbered: bool = True) -> None:
     """`bad` is shaped (rows,), or (anything, rows)."""
-    bad = bad if bad.ndim == 1 else bad.any(axis=0)
+    bad = bad if bad.ndim == 1 else np.asarray(bad.any(axis=0))
     if count := np.count_nonzero(bad):
         if not is_numbered:
             raise ValueError(f"{problem} in {count} of {len(bad)} rows")

@@ -6,6 +6,7 @@ Numba from promoting mixed signed and unsigned arithmetic to floats. `NUMBA_BOUN
 every access.
 """
 
+import math
 import operator
 from typing import Annotated, Any
 
@@ -171,7 +172,7 @@ def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line. Memory is taken only as it is first touched."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = int(math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     return np.asarray(memory[start : start + size].view(dtype).reshape(shape))

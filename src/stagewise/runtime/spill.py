@@ -166,7 +166,7 @@ def spilling() -> Iterator[None]:
     except MemoryError as error:
         if not spill.error:
             raise
-        problem = f"{os.strerror(spill.error)} for the fit's working files: set TMPDIR to a disk with room"
-        raise OSError(spill.error, problem, folder) from error
+        advice = "for the fit's working files: set TMPDIR to a disk with room"
+        raise OSError(spill.error, f"{os.strerror(spill.error)} {advice}", folder) from error
     finally:
         _set_handler(before)

@@ -154,7 +154,7 @@ def sample_rows(row_count: int, most: int, key: int, shards: Collective) -> Indi
     if total <= most:
         return np.arange(row_count, dtype=np.int32)
     rows = even_sample(total, most, key) - first
-    return rows[(rows >= 0) & (rows < row_count)].astype(np.int32)
+    return np.asarray(rows[(rows >= 0) & (rows < row_count)].astype(np.int32))
 
 
 def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:

@@ -75,7 +75,9 @@ def _like_other_shards(column: Column, shards: Collective) -> Column:
     if isinstance(form, Times):
         zeros = np.zeros(rows, np.int64)
         return replace(form, seconds=zeros, nanoseconds=zeros, gaps=column.missing())
-    return Numbers(np.zeros(rows, form.values.dtype if form else float), column.missing())
+    return Numbers(
+        np.zeros(rows, form.values.dtype if isinstance(form, Numbers) else float), column.missing()
+    )
 
 
 def learn_meaning(column: Column, max_bins: int, shards: Collective) -> Meaning:

@@ -27,7 +27,14 @@ class RowReader:
         self.schema, self.shape = schema, (len(schema.meanings),)
         self.is_direct = schema.is_plain and not schema.dialect.blank
         self.pack = struct.Struct(f"{len(schema.feature_columns)}d").pack
-        self.names = schema.names or list(range(len(schema.meanings)))
+        self.names: Any = schema.names or range(len(schema.meanings))
+        # A row loses its columns' types, and the last digits of a huge integer beside a float.
+        self.needs_columns = any(
+            each.other or (each.kind == "number" and each.origin) for each in schema.meanings
+        )
+        self.has_times = any(
+            each.kind in ("datetime", "duration", "time") for each in schema.meanings
+        )
         # For each column: None for plain numbers, the codes of labels, or a function.
         self.ways = [self._way(place) for place in range(len(schema.meanings))]
 
@@ -68,6 +75,24 @@ class RowReader:
                 each[0] for each in self.schema.column_features(place, from_objects([value]))
             ]
         return self.pack(*features)
+
+    def only_row(self, X: Any) -> Any:
+        """The row of a table that has one, as `read` takes it, or None if that is no gain."""
+        if type(X) is np.ndarray:
+            return X[0]
+        if self.needs_columns:
+            return None
+        if is_instance(X, "pandas", "DataFrame"):
+            # The first is quicker for a frame of one type, and the second for several.
+            values = X.to_numpy()[0] if self.is_direct else X.iloc[0].to_numpy()
+            names = X.columns.tolist()
+        elif is_instance(X, "polars", "DataFrame") and not self.has_times:  # It drops nanoseconds.
+            names, values = X.columns, X.row(0)
+        else:
+            return None
+        if names == self.schema.names or not self.schema.names:
+            return values
+        return dict(zip(names, values, strict=True)) if len(set(names)) == len(names) else None
 
     def _values(self, row: Any) -> Any:
         if type(row) is not dict and hasattr(row, "keys"):
@@ -131,26 +156,3 @@ def _moment_reader(origin: int, zone_name: str | None) -> Callable[[Any], Any]:
         )
 
     return read
-
-
-def only_row(X: Any, schema: Schema) -> Any:
-    """The row of a table that has one, as `RowReader` takes it, or None if that is no gain."""
-    if type(X) is np.ndarray:
-        return X[0]
-    if any(
-        meaning.other or (meaning.kind == "number" and meaning.origin)
-        for meaning in schema.meanings
-        if meaning is not NUMBER
-    ):
-        return None  # Their columns' types matter, which a row loses.
-    if is_instance(X, "pandas", "DataFrame"):
-        names, values = X.columns.tolist(), X.iloc[0].to_numpy() if X.shape[1] else []
-    elif is_instance(X, "polars", "DataFrame") and all(
-        each.kind in ("number", "category", "unused") for each in schema.meanings
-    ):
-        names, values = X.columns, X.row(0)
-    else:
-        return None
-    if names == schema.names or not schema.names:
-        return values
-    return dict(zip(names, values, strict=True)) if len(set(names)) == len(names) else None

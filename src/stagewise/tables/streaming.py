@@ -76,7 +76,8 @@ class _Spool:
             column = replace(column, codes=column.spread(codes, -1).astype(np.int32))
             if len(self.labels) > MOST_LABELS:
                 raise ValueError(
-                    f"column {self.name!r} has over {MOST_LABELS:,} labels, as an id would: leave it out"
+                    f"column {self.name!r} has over {MOST_LABELS:,} labels, as an id would: "
+                    "leave it out"
                 )
         self.whole = self.whole or replace(column, **dict.fromkeys(_arrays(column)))  # type: ignore[arg-type]
         for name, part in _arrays(column).items():
@@ -101,7 +102,7 @@ class _Spool:
             replace(self.whole, labels=list(self.labels))
             if isinstance(self.whole, Labels)
             else self.whole
-        )  # type: ignore[no-any-return]
+        )
 
 
 def _arrays(column: Column) -> dict[str, Any]:

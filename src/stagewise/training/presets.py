@@ -152,25 +152,44 @@ class Preset:
             explicit["min_samples_leaf"] = math.ceil(explicit["min_samples_leaf"] * self.rows)
         return explicit
 
+    def _for_size(self, chosen: Changes) -> Changes:
+        """With this many rows, what is left to gain is small, and large steps would bury it."""
+        if self.rows < HUGE_ROWS or not chosen["rate_ramp"]:
+            return {}
+        effort = EFFORTS[self.name]
+        return {
+            "learning_rate": round(effort.rate * 1.5, 3),
+            "rate_ramp": 0,
+            "n_estimators": effort.most_stages * 7 // 4,
+            "l2_regularization": 30.0,
+        }
+
+    def _for_loss(self, chosen: Changes) -> Changes:
+        if isinstance(self.loss, Pairwise):  # A few queries' loss is too noisy to stop on.
+            slower = 0.4 if self.rows < MEDIUM_ROWS else 1
+            return {
+                "learning_rate": round(chosen["learning_rate"] * slower, 3),
+                "rate_ramp": 0,
+                "slack": min(RANKING_SLACK_ROWS / self.rows, 0.05),
+                "l2_regularization": 10.0,
+                "max_depth": 6,
+                "max_leaf_nodes": None,
+                "symmetric": True,
+            }
+        if self.loss.link_name == "labels":  # Most of a tree's outputs had no say in its splits.
+            return {"l2_regularization": max(chosen["l2_regularization"], 3.0)}
+        if self.loss.leaf_search:  # A few rows' quantile may be an outlier.
+            return {"min_samples_leaf": min(SEARCHED_LEAF_ROWS, max(1, self.rows // 20))}
+        return {}
+
     def _settle(self, changes: Changes) -> Settings:
         """An explicit parameter always wins."""
         explicit = self._explicit() | {"vector_leaves": self.shares_trees}
         if self.name == "plain":
             return replace(PLAIN, **explicit)
         chosen, is_wide = self._common() | changes, self.bins > MOST_SYMMETRIC_BINS
-        if isinstance(self.loss, Pairwise):  # A few queries' loss is too noisy to stop on.
-            chosen |= {"rate_ramp": 0, "slack": min(RANKING_SLACK_ROWS / self.rows, 0.05)}
-            chosen |= {
-                "l2_regularization": 10.0,
-                "max_depth": 6,
-                "symmetric": True,
-                "max_leaf_nodes": None,
-            }
-            chosen["learning_rate"] *= 0.4 if self.rows < MEDIUM_ROWS else 1
-        if self.loss.link_name == "labels":  # Most of a tree's outputs had no say in its splits.
-            chosen["l2_regularization"] = max(chosen["l2_regularization"], 3.0)
-        if self.loss.leaf_search:  # A few rows' quantile may be an outlier.
-            chosen["min_samples_leaf"] = min(SEARCHED_LEAF_ROWS, max(1, self.rows // 20))
+        chosen |= self._for_size(chosen)
+        chosen |= self._for_loss(chosen)
         if "l2_regularization" not in explicit:
             chosen["l2_regularization"] *= self.penalty_unit
             chosen["l2_by_output"] = True
