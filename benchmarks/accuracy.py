@@ -32,7 +32,18 @@ def measure(name, workload, seed):
     model.fit(X, y, **options)
     seconds = time.perf_counter() - began
     predictions = model.predict(new) if workload.task == "regression" else model.predict_proba(new)
-    return {"loss": workloads.loss(predictions, truth), "seconds": seconds}
+    result = {"loss": workloads.loss(predictions, truth), "seconds": seconds}
+    return result | {"miscalibration": miscalibration(predictions, truth)}
+
+
+def miscalibration(chances, truth):
+    """How far the likeliest class's probability is from its frequency, over ten equal bins."""
+    if chances.ndim == 1:
+        return np.nan
+    errors = (chances.max(axis=1) - (chances.argmax(axis=1) == truth))[
+        np.argsort(chances.max(axis=1))
+    ]
+    return np.mean([abs(each.mean()) for each in np.array_split(errors, 10)])
 
 
 def main():
@@ -40,12 +51,13 @@ def main():
     parser.add_argument("data", type=Path, help="a folder of Parquet tables with a manifest.json")
     parser.add_argument("--presets", nargs="+", default=["fast", "balanced", "best"])
     parser.add_argument("--only", nargs="+", help="names of tables")
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     runs = [
         {"table": table, "name": name} | measure(name, workload, seed)
         for table, workload in workloads.real_tables(options.data).items()
         if table in (options.only or [table]) and table != "penguins"
-        for seed in range(1 if len(pd.read_parquet(workload.path)) > 30_000 else 3)
+        for seed in range(1 if len(pd.read_parquet(workload.path)) > 30_000 else options.seeds)
         for name in ["catboost", *options.presets]
     ]
     means = pd.DataFrame(runs).groupby(["table", "name"]).mean().unstack()
@@ -60,6 +72,8 @@ def main():
         "time": np.exp(np.log(seconds).mean()),
     }
     print(loss.round(3).to_string(), pd.DataFrame(summary).round(3), sep="\n\n")
+    print("\nMean calibration error", means["miscalibration"].mean().round(4).to_string(), sep="\n")
+    print("\nCatBoost's seconds", means["seconds"]["catboost"].round(2).to_string(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.tables.columns import from_objects
-from stagewise.tables.meaning import NUMBER
+from stagewise.tables.meaning import EXACT_INTEGERS, NUMBER, Meaning
 from stagewise.tables.schema import Schema
 from stagewise.tables.table import is_instance
 from stagewise.tables.times import DAY, find_zone
@@ -29,9 +29,7 @@ class RowReader:
         self.pack = struct.Struct(f"{len(schema.feature_columns)}d").pack
         self.names: Any = schema.names or range(len(schema.meanings))
         # A row loses its columns' types, and the last digits of a huge integer beside a float.
-        self.needs_columns = any(
-            each.other or (each.kind == "number" and each.origin) for each in schema.meanings
-        )
+        self.needs_columns = any(each.other or _is_huge(each) for each in schema.meanings)
         self.has_times = any(
             each.kind in ("datetime", "duration", "time") for each in schema.meanings
         )
@@ -127,6 +125,13 @@ class RowReader:
                 hint = f"Is {close[0]!r} misspelt?" if close else "Give None if it is missing."
                 raise ValueError(f"the row lacks column {name!r}. {hint}")
         return [texts[name] for name in self.schema.names]
+
+
+def _is_huge(meaning: Meaning) -> bool:
+    labels = (label for label in meaning.codes if isinstance(label, int))
+    return bool(meaning.kind == "number" and meaning.origin) or any(
+        abs(each) > EXACT_INTEGERS for each in labels
+    )
 
 
 def _moment_reader(origin: int, zone_name: str | None) -> Callable[[Any], Any]:

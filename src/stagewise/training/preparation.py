@@ -53,6 +53,7 @@ class Preparation:
         self.preset = Preset(
             parameters,
             rows,
+            rows * self._evenness(),
             int(self.binning.bin_counts.sum()),
             session.loss,
             float(session.penalty_units[0]),
@@ -61,6 +62,14 @@ class Preparation:
         self.single = self.preset.single()
         self.trees_per_stage = 1 if self.single.vector_leaves else session.loss.outputs
         self.training = self._grouped(problem.training)
+
+    def _evenness(self) -> float:
+        """Twice the chance that two rows differ in class, at most 1."""
+        loss, targets = self.session.loss, self.problem.training.targets
+        if not loss.is_for_classes or targets.ndim > 1:
+            return 1.0
+        counts = self.shards.sum(np.bincount(loss.strata(targets), minlength=loss.outputs + 1))
+        return min(1.0, 2 * (1 - float(np.sum((counts / counts.sum()) ** 2))))
 
     def _shares_trees(self, parameters: Mapping[str, Any]) -> bool:
         if self.problem.previous:

@@ -76,6 +76,7 @@ class Preset:
 
     parameters: Mapping[str, Any]
     rows: int
+    telling_rows: float  # Fewer where a class is rare: as many evenly divided rows would tell.
     bins: int  # Over all features.
     loss: Loss
     penalty_unit: float
@@ -100,7 +101,7 @@ class Preset:
         return self._settle(self._lead())
 
     def _lead(self) -> Changes:
-        if self.rows < SMALL_ROWS:
+        if self.telling_rows < SMALL_ROWS:
             return {}
         if self.name == "fast":
             return {"l2_regularization": 1.5, "refit_stages": 1.3}
@@ -114,7 +115,7 @@ class Preset:
         """
         lead, is_best = self.lead(), self.name == "best"
         is_clear = explained >= CLEAR_SHARE or stages * lead.learning_rate >= CLEAR_DISTANCE
-        if not is_clear or self.rows < SMALL_ROWS:
+        if not is_clear or self.telling_rows < SMALL_ROWS:
             roster = [self._lead(), _CROSSED | {"max_depth": 4}]
             roster += [{"max_depth": 3}] * (is_best or self.rows < MEDIUM_ROWS)
             return list(map(self._settle, roster + [_LEAFY, _CROSSED | {"max_depth": 2}] * is_best))
