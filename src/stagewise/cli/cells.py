@@ -5,14 +5,15 @@ import gc
 import gzip
 import io
 import json
+import re
 import sys
 import unicodedata
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import IO, Any
 
 import numpy as np
@@ -28,6 +29,46 @@ _TOTALS = "(grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|
 TOTAL = rf"(?i)^\s*({_TOTALS})\s*:?\s*$"
 
 Rows = Iterator[list[str]]
+
+
+class TextRows(Rows):
+    """A text file's rows. Polars can take a stretch of them that leaves nothing to interpret."""
+
+    def __init__(self, lines: IO[str], separator: str, is_strict: bool) -> None:
+        lines.seek(0)
+        self.lines, self.separator, self.waiting = lines, separator, deque[str]()
+        self.reader = csv.reader(
+            self._lines(), delimiter=separator, skipinitialspace=True, strict=is_strict
+        )
+
+    def _lines(self) -> Iterator[str]:
+        while line := self.waiting.popleft() if self.waiting else self.lines.readline():
+            yield line
+
+    def __next__(self) -> list[str]:
+        return next(self.reader)
+
+    def plain_frame(self, schema: dict[str, Any], size: int) -> pl.DataFrame | None:
+        """Up to `size` rows, unless they have quotes, padding, lone returns or other widths."""
+        if self.waiting:
+            return None
+        lines, separator = list(islice(self.lines, size)), self.separator
+        text = "".join(lines).replace("\r\n", "\n")
+        is_plain = lines and not any(
+            mark in text for mark in ('"', "\r", "\ufeff", f"{separator} ", "\n ")
+        )
+        if (
+            is_plain
+            and text[0] not in " \n"
+            and {line.count(separator) for line in lines} == {len(schema) - 1}
+        ):
+            frame = pl.read_csv(
+                text.encode(), has_header=False, schema=schema, separator=separator, quote_char=None
+            )
+            if len(frame) == len(lines):
+                return frame.fill_null("")
+        self.waiting.extend(lines)
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +98,9 @@ def text_rows(file: IO[bytes], encoding: str | None, wanted: Sequence[str]) -> t
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
     csv.field_size_limit(LONGEST_CELL)
-
-    def read(separator: str, strict: bool) -> Rows:
-        lines.seek(0)
-        return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-    separator = max(SEPARATORS, key=lambda each: _find_header(_top(read(each, False)), wanted)[1:])
-    return read(separator, True), separator
+    tops = {each: _top(TextRows(lines, each, False)) for each in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda each: _find_header(tops[each], wanted)[1:])
+    return TextRows(lines, separator, True), separator
 
 
 def _top(rows: Rows) -> list[list[str]]:
@@ -144,9 +181,8 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str], cells: int) ->
 
     waiting: list[pl.DataFrame] = []
     size = 0
-    is_blank = pl.all_horizontal(pl.exclude("row").str.strip_chars() == "")
-    for frame in _batches(chain(top[place + 1 :], rows), len(names), place + 2):
-        frame = frame.filter(~is_blank)
+    for frame in _batches(top[place + 1 :], rows, len(names), place + 2):
+        frame = _without_blanks(frame)
         if size >= cells and len(frame) > 2:
             yield joined(waiting, False)
             waiting, size = [], 0
@@ -178,15 +214,23 @@ class Names:
         return matches[0]
 
 
-def _batches(rows: Iterable[list[str]], width: int, first_row: int) -> Iterator[pl.DataFrame]:
+def _batches(
+    first: list[list[str]], rows: Rows, width: int, first_row: int
+) -> Iterator[pl.DataFrame]:
     schema, size = (
         {str(place): pl.String for place in range(width)},
         max(64, CELLS_PER_READ // width),
     )
     yield pl.DataFrame(schema=schema).with_row_index("row")
-    while len(frame := _read_batch(islice(rows, size), schema, first_row)):
+    frame = _read_batch(first, schema, first_row)
+    while True:
         yield frame.with_row_index("row", first_row)
         first_row += len(frame)
+        with _reading_csv():
+            plain = rows.plain_frame(schema, size) if isinstance(rows, TextRows) else None
+        frame = _read_batch(islice(rows, size), schema, first_row) if plain is None else plain
+        if not len(frame):
+            return
 
 
 def _read_batch(rows: Iterable[list[str]], schema: dict[str, Any], first_row: int) -> pl.DataFrame:
@@ -196,7 +240,7 @@ def _read_batch(rows: Iterable[list[str]], schema: dict[str, Any], first_row: in
             batch, width = list(rows), len(schema)
         if set(map(len, batch)) != {width}:
             batch = [_fit_width(row, width, number) for number, row in enumerate(batch, first_row)]
-        return pl.DataFrame(list(zip(*batch, strict=True)), schema, orient="col")
+        return pl.DataFrame(list(zip(*batch, strict=True)) or None, schema, orient="col")
     finally:
         gc.enable()
 
@@ -212,14 +256,17 @@ def _fit_width(row: list[str], width: int, number: int) -> list[str]:
     )
 
 
+def _without_blanks(frame: pl.DataFrame) -> pl.DataFrame:
+    if not (frame.to_series(1).str.strip_chars() == "").any():
+        return frame
+    return frame.filter(~pl.all_horizontal(pl.exclude("row").str.strip_chars() == ""))
+
+
 def _without_totals(frame: pl.DataFrame) -> pl.DataFrame:
     """A last row that alone says "Total" is no example."""
-    for column in frame.get_columns()[1:]:
-        if (
-            column.tail(1).str.contains(TOTAL).any()
-            and column.str.contains(TOTAL).sum() == 1
-            and len(frame) > 2
-        ):
+    last = frame.row(-1)[1:] if len(frame) > 2 else ()
+    for column, text in zip(frame.get_columns()[1:], last, strict=False):
+        if re.match(TOTAL, text) and column.str.contains(TOTAL).sum() == 1:
             print(
                 f"stagewise: left out row {frame['row'][-1]}, which holds totals", file=sys.stderr
             )

@@ -16,6 +16,7 @@ from stagewise.tables.meaning import Meaning
 MISSING_LABELS = ["", "na", "n/a", "#n/a", "#na", "nan", "null", "<na>"]
 SPREADSHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 WITH_UNIT = r"^[-+]?[\d.,' ]*\d ?[\p{L}°%][\p{L}°/²³. ]*\d?$"
+LIKE_THOUSANDS = r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$"
 SAMPLE_ROWS = 2000
 
 
@@ -113,9 +114,11 @@ class Interpreter:
         ):
             return None
         values = numbers.cast(raw)
-        if values.null_count() != (raw == "").sum() or _could_be_thousands(raw):
+        if (values.has_nulls() and values.null_count() != (raw == "").sum()) or _could_be_thousands(
+            raw
+        ):
             return None
-        if values.dtype.is_float() and (values % 1 > 0).any():
+        if place not in self.settled and values.dtype.is_float() and (values % 1 > 0).any():
             self.settled[place] = "point"
         return values
 
@@ -227,7 +230,7 @@ def _have_units(sample: pl.Series) -> bool:
 
 def _could_be_thousands(text: pl.Series) -> bool:
     return (
-        text.str.contains(r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$").all()
+        all(each.str.contains(LIKE_THOUSANDS).all() for each in (text.head(20), text))
         and text.str.contains(".", literal=True).any()
     )
 

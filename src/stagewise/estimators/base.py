@@ -21,7 +21,7 @@ from stagewise.runtime.files import PathLike
 from stagewise.runtime.row_errors import renumbering
 from stagewise.runtime.spans import FloatMatrix, Floats
 from stagewise.tables.features import Features
-from stagewise.tables.table import as_table
+from stagewise.tables.table import as_table, small_frame_as_array
 
 Auto = Literal["auto"]
 
@@ -179,7 +179,9 @@ class Booster(Protocol, ABC):
         return offsets
 
     def _scores(self, X: Any, offset: Any = None) -> FloatMatrix:
-        if offset is None and (scores := self._model.scores_if_few(X)) is not None:
+        model = self._model
+        X = small_frame_as_array(X, model.schema.names) if model.schema.is_plain else X
+        if offset is None and (scores := model.scores_if_few(X)) is not None:
             return scores
         features = self._features(X)
         return self._model.scores(features, self.n_jobs, self._offsets(offset, features.row_count))

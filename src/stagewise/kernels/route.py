@@ -29,7 +29,7 @@ from stagewise.kernels.simd import (
     where,
 )
 from stagewise.runtime.jit import helper, kernel
-from stagewise.runtime.spans import Bytes, Floats, Indices, view
+from stagewise.runtime.spans import Bytes, Floats, Indices, prefetch, view
 
 MASK = BLOCK_ROWS // 8  # Bytes.
 MOST_MASKED_LEAVES = 256
@@ -163,6 +163,8 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
         split = splits[number]
         question = (split.feature << 18) + 2 * split.bin + split.missing_right
         if question != asked or split.set_size:
+            for ahead in range(first_row + BLOCK_ROWS, first_row + 2 * BLOCK_ROWS, 64):
+                prefetch(codes.data, codes.starts[split.feature] + ahead)
             right = mask_right(codes, splits[number:], sets, first_row, view(leaves, np.uint8))
         divide_mask(masks, split.leaf, number + 1, right)
         asked = question

@@ -65,14 +65,17 @@ class Model:
         shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) != 2 or not 0 < shape[0] <= FEW_ROWS or self.needs_offset:
             return None
+        scorer = self.row_scorer
         if shape[0] > 1:
-            is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and self.row_scorer.address
-            reader = self.row_scorer.reader if is_plain else None
-            is_fit = reader and reader.is_direct and shape[1:] == reader.shape
-            return self.row_scorer.few(X) if is_fit else None
+            is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and scorer.reader.is_direct
+            return (
+                scorer.few(X)
+                if is_plain and scorer.address and shape[1:] == scorer.reader.shape
+                else None
+            )
         try:
-            row = self.row_scorer.reader.only_row(X)
-            return None if row is None else self.row_scorer.scores(row)
+            row = scorer.reader.only_row(X)
+            return None if row is None else scorer.scores(row)
         except ValueError:
             return None
 

@@ -81,9 +81,7 @@ class RowReader:
         if self.needs_columns:
             return None
         if is_instance(X, "pandas", "DataFrame"):
-            # The first is quicker for a frame of one type, and the second for several.
-            values = X.to_numpy()[0] if self.is_direct else X.iloc[0].to_numpy()
-            names = X.columns.tolist()
+            names, values = X.columns.tolist(), X.iloc[0].to_numpy()
         elif is_instance(X, "polars", "DataFrame") and not self.has_times:  # It drops nanoseconds.
             names, values = X.columns, X.row(0)
         else:

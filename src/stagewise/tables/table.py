@@ -16,6 +16,7 @@ from stagewise.tables.times import Times
 
 MOST_ROWS = 2**31 - 2**16
 MOST_COLUMNS = 2**24
+MOST_COPIED_CELLS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,21 @@ def _convert(data: Any) -> Table:
     if isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
         return _from_records(data)
     return _from_array(_to_array(data, "X"))
+
+
+def small_frame_as_array(data: Any, names: list[str] | None) -> Any:
+    """A frame of floats with just these columns, which is quicker to copy than to take apart."""
+    if type(data) is np.ndarray:
+        return data
+    if is_instance(data, "pandas", "DataFrame"):
+        is_fit = data.columns.tolist() == names
+    else:
+        is_fit = is_instance(data, "polars", "DataFrame") and data.columns == names
+        is_fit = is_fit and all(kind.is_numeric() and not kind.is_decimal() for kind in data.dtypes)
+    if not is_fit or len(data) * len(names or ()) > MOST_COPIED_CELLS:
+        return data
+    array = data.to_numpy()
+    return array if array.dtype.kind in "biuf" else data
 
 
 def _named(names: list[Any], row_count: int, column: Callable[[int], Column]) -> Table:
