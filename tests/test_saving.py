@@ -73,9 +73,11 @@ def test_classes_keep_their_type(labels, tmp_path):
 )
 def test_released_formats_keep_opening(path):
     recorded = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
-    np.testing.assert_allclose(
-        stagewise.load(path).predict_raw(recorded["rows"]), recorded["raw"], rtol=1e-12
-    )
+    model = stagewise.load(path)
+    calls = {"predict_raw": ({}, recorded["raw"])} | recorded.get("calls", {})
+    for method, (options, expected) in calls.items():
+        found = getattr(model, method)(recorded["rows"], **options)
+        np.testing.assert_allclose(np.asarray(found, float), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("error", [OSError(28, "No space left on device"), KeyboardInterrupt()])
