@@ -193,6 +193,16 @@ def test_the_schema_decides_the_types_at_predict(run):
     np.testing.assert_allclose(output.to_numpy()[:, 1:], model.predict_proba(row))
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("OSLO", "Oslo"), ("Oslo.", "Oslo"), ("\uff2fslo", "Oslo"), ("Mb", "Mb"), ("mb", "unseen")],
+)
+def test_a_known_label_typed_another_way(run, typed, meant):
+    fit(run, data="name,y\n" + "Oslo,1.5\nMB,2.5\nMb,4.5\nNA,9.5\n" * 9, target="y")
+    found = [run("predict", "model", "data", data=f"name\n{each}\n") for each in (typed, meant)]
+    assert found[0] == found[1]
+
+
 def test_a_label_that_a_spreadsheet_would_run_stays_text(run):
     fit(run, data="x,kind\n" + "1,=1+1\n2,-5\n3,@a\n" * 9, target="kind")
     run("predict", "model", "data", "--out", "out.csv", data="x\n1\n2\n3\n")

@@ -137,6 +137,7 @@ def test_without_a_client_it_listens_on_loopback_only(tmp_path):
     )
     assert_same_model(model, StagewiseRegressor(n_estimators=2).fit(X, y))
     assert (tmp_path / "hosts").read_text() == "127.0.0.1"
+    assert len(stagewise.dask.predict(model, da.from_array(X, 100)).compute()) == 300
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsy
             assert block in capsys.readouterr().out
     for arguments in re.findall(r"\.venv/bin/stagewise (.*)", text):
         assert main(arguments.split()) == 0
-    for target in re.findall(r"\]\(([^)#]+)", text):
+    for target in re.findall(r"\]\(([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
         assert (page.parent / target).exists()
 
 

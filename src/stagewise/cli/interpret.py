@@ -1,5 +1,6 @@
 """Deciding what a column of text means, and reading it as that."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -94,6 +95,8 @@ class Interpreter:
         distinct = raw.unique()
         tidy = _tidy(distinct)
         labels = _without(tidy, MISSING_LABELS + self.missing)
+        if known:
+            labels = self._as_known(place, labels, spellings)
         respelled = (
             tidy.replace_strict(dict(zip(_tidy(spellings), known, strict=True)), default=labels)
             if known
@@ -101,6 +104,21 @@ class Interpreter:
         )
         exact = pl.when(distinct.is_in(list(known))).then(distinct).otherwise(respelled)
         return raw.replace_strict(distinct, pl.select(exact).to_series(), return_dtype=pl.String)
+
+    def _as_known(self, place: int, labels: pl.Series, known: pl.Series) -> pl.Series:
+        """An unseen label that is just one known label, typed another way, is that label."""
+        folded = _fold(known)
+        is_clear = folded.is_unique()
+        read = _fold(labels).replace_strict(
+            folded.filter(is_clear), known.filter(is_clear), default=labels
+        )
+        is_changed = _tidy(read) != labels
+        for typed, meant in zip(
+            labels.filter(is_changed)[:1], read.filter(is_changed), strict=False
+        ):
+            name = self.cells.names[place]
+            print(f"stagewise: took {typed!r} in {name!r} for {meant!r}", file=sys.stderr)
+        return read
 
     def _text(self, place: int) -> pl.Series:
         text = numbers.in_ascii(self.cells.columns[place].str.strip_chars())
@@ -237,6 +255,10 @@ def _could_be_thousands(text: pl.Series) -> bool:
 
 def _without(text: pl.Series, words: Iterable[str]) -> pl.Series:
     return pl.select(pl.when(~text.str.to_lowercase().is_in(list(words))).then(text)).to_series()
+
+
+def _fold(text: pl.Series) -> pl.Series:
+    return text.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.strip_suffix(".")
 
 
 def _tidy(text: pl.Series) -> pl.Series:

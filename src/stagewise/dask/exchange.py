@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -63,11 +64,19 @@ def make_hubs(client: Client, workers: Sequence[str]) -> tuple[list[tuple[Any, i
     ], hubs + above
 
 
+@dataclass(frozen=True)
+class Seat:
+    """It hides the hub from Dask, which would discard a task, and its trees, with a lost hub."""
+
+    hub: Any
+    place: int
+
+
 class Meeting:
     """Where one worker's shards wait for each other. The last to come speaks to the hub."""
 
-    def __init__(self, ranks: Sequence[int], hub: Any, place: int, abandoned: Event) -> None:
-        self.hub, self.place, self.abandoned = hub, place, abandoned
+    def __init__(self, ranks: Sequence[int], seat: Seat, abandoned: Event) -> None:
+        self.hub, self.place, self.abandoned = seat.hub, seat.place, abandoned
         self.parts, self.barrier = dict.fromkeys(ranks), threading.Barrier(len(ranks), self._send)
         self.round_trips = self.sent_bytes = 0
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+from dask import config
 from dask.base import is_dask_collection
 from distributed import Client, Event, LocalCluster, default_client, wait
 
-from stagewise.dask.exchange import make_hubs
+from stagewise.dask.exchange import Seat, make_hubs
 from stagewise.dask.placement import align, as_parts, empty_like, find_shards
 from stagewise.dask.working import Order, Runs, work
 from stagewise.estimators.base import Booster, require_estimator
@@ -103,6 +104,8 @@ def _connected(client: Client | None) -> Iterator[Client]:
         "worker_dashboard_address": "127.0.0.1:0",
     }
     with (
+        # The worker's own client would leave this process's Dask pointing at a closed cluster.
+        config.set(scheduler=config.get("scheduler", None)),
         LocalCluster(
             n_workers=1,
             threads_per_worker=thread_count(None),
@@ -135,9 +138,10 @@ class _Attempt:
             if not self._await([*needed, *hubs]):
                 return {}
             order = Order(estimator, callbacks, known, len(self.shards), abandoned.name)
-            for worker, place in zip(self.workers, places, strict=True):
+            for worker, (hub, place) in zip(self.workers, places, strict=True):
+                seat = Seat(hub and hub.result(SECONDS_TO_WAIT), place)
                 tasks[worker] = client.submit(
-                    work, order, *place, parts[worker], workers=[worker], pure=False
+                    work, order, seat, parts[worker], workers=[worker], pure=False
                 )
             if self._await(list(tasks.values())) and isinstance(
                 first := tasks[self.workers[0]].result(), Booster

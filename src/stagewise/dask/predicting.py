@@ -48,7 +48,7 @@ def predict(model: Booster, X: Any, method: str = "predict", **per_row: Any) -> 
     indexed = [
         each
         for place, array in enumerate(arguments.values())
-        for each in (array, ("row", place)[: array.ndim])
+        for each in (array, ("row", f"across {place}")[: array.ndim])
     ]
     axes = dict(zip(("output",), empty.shape[1:], strict=False))
     return blockwise(

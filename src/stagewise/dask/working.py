@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Event, get_client, get_worker
 
-from stagewise.dask.exchange import AbandonedError, Meeting, Shard
+from stagewise.dask.exchange import AbandonedError, Meeting, Seat, Shard
 from stagewise.dask.placement import join_parts
 from stagewise.estimators.base import Booster
 from stagewise.estimators.data import Data
@@ -30,11 +30,11 @@ class Order:
     abandoned: str  # The name of a Dask event.
 
 
-def work(order: Order, hub: Any, place: int, shards: Mapping[int, Any]) -> Booster | Runs | None:
+def work(order: Order, seat: Seat, shards: Mapping[int, Any]) -> Booster | Runs | None:
     """The fitted estimator, if this has the first shard; or the trees so far, if the fit failed."""
     worker, meeting = (
         get_worker(),
-        Meeting(list(shards), hub, place, Event(order.abandoned, get_client())),
+        Meeting(list(shards), seat, Event(order.abandoned, get_client())),
     )
     threads, journals = (
         max(1, worker.state.nthreads // len(shards)),

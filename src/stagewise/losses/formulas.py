@@ -32,7 +32,7 @@ def pinball(target: Vector, score: Vector, shape: Shape) -> Terms:
     slope = where(error > 0.0, 1.0 - shape[0], -shape[0])
     return (
         error * slope,
-        slope * (minimum(magnitude(error), width) * (1.0 / width)),
+        slope * (minimum(magnitude(error), width) / width),
         error * 0.0 + 1.0,
     )
 

@@ -61,7 +61,8 @@ def calibrate(table: Preparation, view: View, run: Run) -> Calibration | None:
 def _best_power(errors: FloatMatrix, scales: FloatMatrix) -> float:
     """Training rows' errors can overstate how the noise varies, so the spread is tempered.
 
-    The power is the strongest whose 90% intervals are about as narrow as any.
+    The narrowest 90% intervals neglect noisy rows, so the power is the strongest that keeps half of
+    their gain over a constant width.
     """
     widths = []
     for power in POWERS:
@@ -69,7 +70,8 @@ def _best_power(errors: FloatMatrix, scales: FloatMatrix) -> float:
         misfits = np.abs(ratios - np.median(ratios, axis=1, keepdims=True))
         reach = np.quantile(misfits, np.linspace(0.86, 0.94, 5), axis=1).mean(axis=0)
         widths.append(np.mean(np.log(reach * np.mean(scales**power, axis=1) + 1e-300)))
-    return POWERS[int(np.argmax(np.array(widths) <= min(widths) + WIDTH_TOLERANCE))]
+    widest = max(min(widths) + WIDTH_TOLERANCE, (min(widths) + widths[-1]) / 2)
+    return POWERS[int(np.argmax(np.array(widths) <= widest))]
 
 
 def _errors(examples: Examples, predictions: FloatMatrix) -> FloatMatrix:
