@@ -67,6 +67,7 @@ _DETAILED: Changes = {
     "max_features": 0.3,
     "l2_regularization": 1.0,
 }
+_FINE: Changes = {"symmetric": False, "max_depth": 5, "max_features": 0.3, "threshold_step": 1}
 _CROSSED: Changes = {"crosses": True, "max_features": 0.5, "threshold_step": 8}
 
 
@@ -118,12 +119,15 @@ class Preset:
         if not is_clear or self.telling_rows < SMALL_ROWS:
             roster = [self._lead(), _CROSSED | {"max_depth": 4}]
             roster += [{"max_depth": 3}] * (is_best or self.rows < MEDIUM_ROWS)
-            return list(map(self._settle, roster + [_LEAFY, _CROSSED | {"max_depth": 2}] * is_best))
+            roster += [_LEAFY, _CROSSED | {"max_depth": 2}, _FINE] * is_best
+            return list(map(self._settle, roster))
         longer = {"refit_stages": 1.25 if self.rows < LARGE_ROWS else 1.1}
         deep = self._lead() | longer
         crossed, uneven = deep | _CROSSED, deep | _CROSSED | _LEAFY | _DETAILED
         if is_best:
-            return list(map(self._settle, [deep, crossed, uneven, crossed | {"max_depth": 4}]))
+            roster = [deep, crossed, uneven, crossed | {"max_depth": 4}, longer | _FINE]
+            roster += [deep | _LEAFY | _DETAILED | {"max_leaf_nodes": 128, "threshold_step": 8}]
+            return list(map(self._settle, roster))
         is_detailed = stages * lead.learning_rate >= DETAILED_DISTANCE
         return list(map(self._settle, [deep, uneven if is_detailed else crossed]))
 
