@@ -31,7 +31,7 @@ FRAME = pd.DataFrame(
     {
         "net size": X[:, 0],
         "city": pd.Categorical(
-            np.array(["Oslo", "東京", "Lima", "Zürich", None])[np.arange(700) % 5]
+            np.array(["Oslo", "Tokyo", "Lima", "Zurich", None])[np.arange(700) % 5]
         ),
         "floor": pd.Categorical(np.arange(700) % 7 * 3),
     }
@@ -186,6 +186,24 @@ def test_categories_by_label_explained_and_exported(maker, tmp_path):
     stagewise.report(ours, FRAME, BY_LABEL, tmp_path / "report.html")
     for engine in (run_onnx, run_duckdb):
         check(engine, ours, FRAME.set_axis(ours.feature_names_in_, axis=1), tmp_path)
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_labels_that_are_not_ascii(maker):
+    frame = FRAME.assign(city=FRAME.city.cat.rename_categories(["Lima", "Oslo", "Zürich", "東京"]))
+    theirs, read = MAKERS[maker]().fit(frame, BY_LABEL), getattr(stagewise, f"from_{maker}")
+    more = {"labels": {"city": frame.city.cat.categories}} if maker == "xgboost" else {}
+    assert_alike(read(theirs, **more), theirs, frame)
+    if more and json.loads(bytes(theirs.get_booster().save_raw("json")))["version"] < [3, 4]:
+        with pytest.raises(ValueError, match=r"labels of 'city'.*Pass labels="):
+            read(theirs)
+    else:
+        assert_alike(read(theirs), theirs, frame)
+
+
+def test_labels_for_a_column_that_has_none():
+    with pytest.raises(ValueError, match="not all are categorical"):
+        stagewise.from_xgboost(MAKERS["xgboost"]().fit(FRAME, BY_LABEL), labels={"net size": ["a"]})
 
 
 @pytest.mark.parametrize("maker", MAKERS)

@@ -3,6 +3,8 @@
 import json
 import math
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -49,11 +51,17 @@ _OBJECTIVES = {
 }
 
 
-def from_xgboost(model: Any, *, missing: float | None = None) -> Any:
+# Earlier releases let quantiles cross, and cut a column's labels short unless they are ASCII.
+_MENDED_IN = [3, 4]
+Labels = Mapping[str, Sequence[Any]]
+
+
+def from_xgboost(model: Any, *, missing: float | None = None, labels: Labels | None = None) -> Any:
     """An estimator from a fitted XGBoost estimator or `Booster`, or from its model file's path.
 
     As in XGBoost, an estimator or its file ends at the best iteration, and a `Booster` does not.
     `missing` is a number that stands for a missing value, which a file does not record.
+    `labels` gives columns' categories in the order of their codes, where the model lacks them.
     """
     if isinstance(model, str | os.PathLike):
         source, content, is_estimator = str(model), Path(model).read_bytes(), None
@@ -71,16 +79,15 @@ def from_xgboost(model: Any, *, missing: float | None = None) -> Any:
                 "reader for it: it is not XGBoost's JSON or UBJSON, as save_model writes"
             )
         is_binary = content[1:2] in (b"L", b"l", b"I", b"U", b"i", b"#")
-        learner = (ubjson.loads if is_binary else json.loads)(content)["learner"]
-        is_estimator = (
-            "scikit_learn" in learner["attributes"] if is_estimator is None else is_estimator
-        )
-        return to_estimator(
-            _read(learner, is_estimator, float(missing), getattr(model, "classes_", None))
-        )
+        document = (ubjson.loads if is_binary else json.loads)(content)
+        if is_estimator is None:
+            is_estimator = "scikit_learn" in document["learner"]["attributes"]
+        foreign = _read(document, is_estimator, float(missing), labels or {})
+        return to_estimator(replace(foreign, classes=getattr(model, "classes_", None)))
 
 
-def _read(learner: dict[str, Any], stops_at_best: bool, missing: float, classes: Any) -> Foreign:
+def _read(document: dict[str, Any], stops_at_best: bool, missing: float, given: Labels) -> Foreign:
+    learner, is_old = document["learner"], list(document["version"]) < _MENDED_IN
     booster, sizes = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] not in ("gbtree", "dart"):
         raise UnsupportedError(f"booster like {booster['name']!r}")
@@ -88,7 +95,7 @@ def _read(learner: dict[str, Any], stops_at_best: bool, missing: float, classes:
         booster.get("gbtree", booster)["model"],
         max(1, *(int(sizes.get(each, 0)) for each in ("num_class", "num_target"))),
     )
-    loss, count = _loss(learner["objective"], outputs), len(forest["trees"])
+    loss, count = _loss(learner["objective"], outputs, is_old), len(forest["trees"])
     if stops_at_best and "best_iteration" in learner["attributes"]:
         rounds = int(learner["attributes"]["best_iteration"]) + 1
         parallel = int(forest["gbtree_model_param"].get("num_parallel_tree", 1))
@@ -105,23 +112,28 @@ def _read(learner: dict[str, Any], stops_at_best: bool, missing: float, classes:
     kinds = learner.get("feature_types", [])
     categorical = {place for place, kind in enumerate(kinds) if kind == "c"}
     categorical |= {int(tree.features[node]) for tree in trees for node in tree.categories}
+    names, encodings = list(learner.get("feature_names", [])), forest.get("cats", {}).get("enc")
+    labels = {names.index(name): list(each) for name, each in given.items() if name in names}
+    if len(labels.keys() & categorical) < len(given):
+        raise UnsupportedError(f"use for labels of {list(given)}: not all are categorical columns")
     return Foreign(
         _in_turn(trees, np.asarray(forest["tree_info"][:count], np.int64), outputs),
         loss,
         _baseline(sizes["base_score"], loss),
         int(sizes["num_feature"]),
-        list(learner.get("feature_names", [])) or None,
-        {column: _labels(forest.get("cats", {}).get("enc", []), column) for column in categorical},
+        names or None,
+        {each: labels.get(each) or _labels(encodings, each, names, is_old) for each in categorical},
         Dialect(_blank(missing), absent_is_missing=True),
-        classes,
         convert_thresholds=partial(before_float32, is_strict=True),
     )
 
 
-def _loss(objective: dict[str, Any], outputs: int) -> Loss:
+def _loss(objective: dict[str, Any], outputs: int, is_old: bool) -> Loss:
     if objective["name"] not in _OBJECTIVES:
         raise UnsupportedError(f"objective like {objective['name']!r}")
     name = _OBJECTIVES[objective["name"]]
+    if name == "quantile" and is_old and outputs > 1:
+        name = "like squared_error"
     if name == "quantile":
         levels = _numbers(objective["quantile_loss_param"]["quantile_alpha"]).round(7).tolist()
         return find_loss("quantiles" if len(levels) > 1 else name, outputs, *levels)
@@ -200,7 +212,7 @@ def _in_turn(
     return [trees[place] for turn in zip(*by_output, strict=True) for place in turn]
 
 
-def _labels(encodings: list[dict[str, Any]], column: int) -> list[Any] | None:
+def _labels(encodings: Any, column: int, names: list[str], is_old: bool) -> list[Any] | None:
     """XGBoost keeps a frame's labels from release 3.1 on."""
     encoding = encodings[column] if encodings else {}
     if "offsets" not in encoding:
@@ -210,4 +222,10 @@ def _labels(encodings: list[dict[str, Any]], column: int) -> list[Any] | None:
         .astype(np.uint8)
         .tobytes()
     )
+    if is_old and not text.isascii():
+        name = names[column]
+        raise UnsupportedError(
+            f"way to know the labels of {name!r}, which XGBoost before 3.4 saves cut short. "
+            f"Pass labels={{{name!r}: X[{name!r}].cat.categories}}, from the training frame"
+        )
     return [text[start:stop].decode() for start, stop in pairwise(encoding["offsets"])] or None
