@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stagewise.kernels.fixed_point import CHUNK_BITS, NARROW_BITS, FixedPoint
+from stagewise.kernels.fixed_point import NARROW_BITS, NARROW_ROW_BITS, FixedPoint
 
 COARSE_BITS = 13
 COARSE_FROM_ROWS = 8192
@@ -43,7 +43,7 @@ def set_histogram_precision(
         and gradients.is_even(rows)
         and hessians.is_even(rows)
     ):
-        fixed.narrow_hessian_bits = COARSE_BITS + CHUNK_BITS
+        fixed.narrow_hessian_bits = COARSE_BITS + NARROW_ROW_BITS
         fixed.gradient_scale = (2**COARSE_BITS - 1) / gradients.peak
         fixed.hessian_scale = (2**COARSE_BITS - 1) / hessians.peak
     else:

@@ -14,11 +14,11 @@ from stagewise.kernels.simd import Vector, bitcast, convert, maximum
 from stagewise.runtime.jit import helper
 from stagewise.runtime.structs import Struct
 
-CHUNK_BITS = 12
-CHUNK_ROWS = 1 << CHUNK_BITS
-NARROW_COUNT_BITS = CHUNK_BITS + 1
+NARROW_ROW_BITS = 12
+NARROW_ROWS = 1 << NARROW_ROW_BITS  # The most that a narrow cell may hold.
+NARROW_COUNT_BITS = NARROW_ROW_BITS + 1
 # What a narrow word leaves for one row's gradient, without its sign, and hessian together.
-NARROW_BITS = 63 - NARROW_COUNT_BITS - CHUNK_BITS
+NARROW_BITS = 63 - NARROW_COUNT_BITS - NARROW_ROW_BITS
 
 
 class FixedPoint(Struct):

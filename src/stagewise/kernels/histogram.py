@@ -9,7 +9,7 @@ import numpy as np
 
 from stagewise.kernels.codes import Record
 from stagewise.kernels.fixed_point import (
-    CHUNK_ROWS,
+    NARROW_ROWS,
     excess,
     from_narrow,
     pack,
@@ -19,6 +19,7 @@ from stagewise.kernels.fixed_point import (
 from stagewise.kernels.scan import finish_tile
 from stagewise.kernels.simd import (
     Vector,
+    any_lane,
     concatenate,
     full,
     interleave,
@@ -41,10 +42,12 @@ from stagewise.kernels.workspace import (
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Indices, Integers, prefetch, view
 
-# A thread's staging area, in words. Runs are an odd number of cache lines apart.
+CHUNK_ROWS = NARROW_ROWS // 2
+# A thread's staging area, in words: a narrow tile for each of a block's, and then runs, which are
+# an odd number of cache lines apart.
 RUN = CHUNK_ROWS + 72
-NARROW_TILE = 0
-TOTAL = NARROW_TILE + 256 * LANES
+NARROW_WORDS = 256 * LANES
+TOTAL = BLOCK_WORDS * NARROW_WORDS
 VALUES = TOTAL + 8
 ROWS = VALUES + 2 * RUN
 CODES = ROWS + RUN
@@ -118,26 +121,31 @@ def _gather_two(words: Integers, first: int, second: int) -> Vector:
 
 
 @helper
-def _add_group(
-    cells: Integers, codes: Bytes, values: Integers, lanes: int, width: int, narrow: bool
-) -> None:
-    """The innermost loop. Its callers pass constants, for which LLVM makes special copies."""
+def _add_narrow(cells: Integers, run: Integers, word: int, values: Integers, lanes: int) -> int:
+    """The innermost loop. Its callers pass constants, for which LLVM makes special copies.
+
+    Each row's codes are read a row early, since a store whose address is late holds up the rest.
+    """
     for row in range(GROUP):
-        if narrow:
-            word = values[row]
-            for lane in range(LANES):
-                if lane < lanes:
-                    cells[codes[row * 8 + lane] * LANES + lane] += word
-        else:
-            pair = load(values, 2 * row, 2)
-            for lane in range(LANES):
-                if lane < lanes:
-                    if width == 1:
-                        code = codes[row * 8 + lane]
-                    else:
-                        code = view(codes, np.uint16)[(lane >> 2) * RUN * 4 + row * 4 + (lane & 3)]
-                    cell = code * BIN_WORDS + cell_of(lane)
-                    store(cells, cell, load(cells, cell, 2) + pair)
+        codes, word, value = word, run[row + 1], values[row]
+        for lane in range(LANES):
+            if lane < lanes:
+                cells[(codes >> 8 * lane & 255) * LANES + lane] += value
+    return word
+
+
+@helper
+def _add_wide(cells: Integers, codes: Bytes, values: Integers, lanes: int, width: int) -> None:
+    for row in range(GROUP):
+        pair = load(values, 2 * row, 2)
+        for lane in range(LANES):
+            if lane < lanes:
+                if width == 1:
+                    code = codes[row * 8 + lane]
+                else:
+                    code = view(codes, np.uint16)[(lane >> 2) * RUN * 4 + row * 4 + (lane & 3)]
+                cell = code * BIN_WORDS + cell_of(lane)
+                store(cells, cell, load(cells, cell, 2) + pair)
 
 
 @kernel
@@ -160,6 +168,7 @@ def _add_rows(
     row_words, stride = work.layout.row_words[block.start :], block.stride
     lanes, width, values = tile.lanes, tile.width, staging[VALUES:]
     run = staging[CODES + tile.word * RUN :]
+    word = run[0]
     fetched, pace = 0, minimum(GROUP, (len(upcoming) * GROUP + count) // (count + 1))
     for first in range(0, count, GROUP):
         stop = minimum(fetched + pace, len(upcoming))
@@ -169,15 +178,31 @@ def _add_rows(
             fetched += 1
         codes = view(run[first:], np.uint8)
         if narrow and lanes == LANES:
-            _add_group(cells, codes, values[first:], LANES, 1, True)
+            word = _add_narrow(cells, run[first:], word, values[first:], LANES)
         elif narrow:
-            _add_group(cells, codes, values[first:], lanes, 1, True)
+            word = _add_narrow(cells, run[first:], word, values[first:], lanes)
         elif width == 2:
-            _add_group(cells, codes, values[2 * first :], lanes, 2, False)
+            _add_wide(cells, codes, values[2 * first :], lanes, 2)
         elif lanes == LANES:
-            _add_group(cells, codes, values[2 * first :], LANES, 1, False)
+            _add_wide(cells, codes, values[2 * first :], LANES, 1)
         else:
-            _add_group(cells, codes, values[2 * first :], lanes, 1, False)
+            _add_wide(cells, codes, values[2 * first :], lanes, 1)
+
+
+@helper
+def _is_narrow(work: Workspace, piece: Record) -> bool:
+    is_bytes = work.layout.tiles[piece.first_tile].width == 1
+    is_long = piece.stop - piece.start >= NARROW_FROM_ROWS
+    return bool(work.fixed.narrow_hessian_bits >= 0 and is_bytes and is_long)
+
+
+@helper
+def _may_overflow(narrow: Integers) -> bool:
+    """Whether some cell has no room for another chunk. Among many bins, that is rare."""
+    counts = full(LANES, 0)
+    for word in range(0, len(narrow), LANES):
+        counts = counts | load(narrow, word, LANES)
+    return bool(any_lane(counts & (2 * NARROW_ROWS - CHUNK_ROWS) > 0))
 
 
 @kernel
@@ -241,34 +266,36 @@ def build_task(work: Workspace, task: int, thread: int) -> None:
     number, last = work.task_starts[task], work.task_starts[task + 1] - 1
     if number > last:
         return
-    staging, start = work.staging[thread], work.pieces[number].start
+    staging, start, written = work.staging[thread], work.pieces[number].start, 0
     rows = view(staging[ROWS:], np.int32)
     count = _list_rows(work, number, start, rows)
     while number <= last:
         piece = work.pieces[number]
-        block = work.layout.blocks[piece.block]
-        adding, closing = start > piece.start, start + count == piece.stop
-        is_bytes = work.layout.tiles[block.first_tile].width == 1
-        narrow = work.fixed.narrow_hessian_bits >= 0 and is_bytes and count >= NARROW_FROM_ROWS
+        is_dense, narrow = work.layout.blocks[piece.block].words > 0, _is_narrow(work, piece)
+        closing = start + count == piece.stop
+        written = written if start > piece.start else 0  # A bit for each tile that holds sums.
         _stage(work, piece.block, count, narrow, staging)
-        if not block.words:
-            _add_sparse(work, number, rows[:count], adding, closing, thread)
+        if not is_dense:
+            _add_sparse(work, number, rows[:count], start > piece.start, closing, thread)
         number += int(closing)
         following: Record = work.pieces[minimum(number, last)]
         start = following.start if closing else start + count
         next_count = _list_rows(work, number, start, rows) if number <= last else 0
-        next_block = following.block
         share = next_count // (piece.stop_tile - piece.first_tile)
-        for tile in range(piece.first_tile, piece.stop_tile if block.words else 0):
+        for place in range(piece.stop_tile - piece.first_tile if is_dense else 0):
+            tile, adding = piece.first_tile + place, written >> place & 1
             cells = _cells_for(work, piece, tile, work.layout.tiles[tile].height * BIN_WORDS)
-            upcoming = rows[(tile - piece.first_tile) * share :][:share]
-            if narrow:
-                _add_rows(work, tile, staging, count, True, staging, next_block, upcoming)
-                _empty_narrow(work, staging, cells, adding)
-            else:
-                for word in range(0 if adding else len(cells)):
-                    cells[word] = 0
-                _add_rows(work, tile, cells, count, False, staging, next_block, upcoming)
+            # A piece of one chunk keeps to one narrow tile, which stays in cache.
+            is_short = piece.stop - piece.start <= CHUNK_ROWS
+            sums = staging[where(is_short, 0, place) * NARROW_WORDS :][: len(cells) >> 1]
+            for word in range(0 if adding or narrow else len(cells)):
+                cells[word] = 0
+            upcoming, target = rows[place * share :][:share], sums if narrow else cells
+            _add_rows(work, tile, target, count, narrow, staging, following.block, upcoming)
+            is_emptied = narrow and (closing or _may_overflow(sums))
+            if is_emptied:
+                _empty_narrow(work, sums, cells, adding)
+            written |= (is_emptied or not narrow) << place
             if closing and piece.whole:
                 finish_tile(work, piece.job, tile, thread)
         count = next_count
