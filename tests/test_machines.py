@@ -26,9 +26,9 @@ def test_the_kernels_agree_with_the_reference_on_other_machines():
 def test_bounds_checks_do_check(index):
     code = f"""
         import numpy as np
-        from stagewise.kernels.encode import read_values
+        from stagewise.kernels.sources import read_values
         from stagewise.tables.features import Features
         features = Features.from_matrix(np.zeros((4, 1)))
-        read_values(features.sources, 0, np.array([{index}], np.int32), np.empty(1))
+        read_values(features.sources, 0, np.array([{index}], np.int32), 0, np.empty(1))
     """
     assert "IndexError" in finish(start_python(code, NUMBA_BOUNDSCHECK="1"))[1]

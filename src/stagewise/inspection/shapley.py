@@ -9,7 +9,7 @@ from numpy.polynomial.legendre import leggauss
 
 from stagewise.kernels import shapley
 from stagewise.kernels.codes import BLOCK_ROWS, padded
-from stagewise.kernels.route import LEAF_SCRATCH
+from stagewise.kernels.masks import LEAF_SCRATCH
 from stagewise.kernels.shapley_trees import FORK, Game, study_trees
 from stagewise.model.model import Model
 from stagewise.runtime.collective import Collective

@@ -4,6 +4,7 @@ from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Floats, Integers
 
 LARGEST = 1.7976931348623157e308
+STRETCH = 32
 
 
 @helper
@@ -31,6 +32,15 @@ def count_distinct(values: Floats, counts: Integers) -> int:
     return distinct
 
 
+@helper
+def _sum_and_most(counts: Integers) -> tuple[int, int]:
+    """The rows in a stretch, and the most of any value in it or just after it."""
+    rows, most = 0, counts[STRETCH]
+    for place in range(STRETCH):
+        rows, most = rows + counts[place], max(most, counts[place])
+    return rows, most
+
+
 @kernel
 def place_edges(values: Floats, counts: Integers, edges: Floats) -> int:
     """Fill at most all of `edges` to give bins of like size, and return how many there are.
@@ -46,8 +56,13 @@ def place_edges(values: Floats, counts: Integers, edges: Floats) -> int:
         if counts[place] >= heavy:
             light_rows -= counts[place]
             light_bins -= 1
-    placed, held = 0, 0
-    for place in range(len(values) - 1):
+    placed, held, place = 0, 0, 0
+    while place < len(values) - 1:
+        if place % STRETCH == 0 and len(values) - 1 - place - STRETCH > len(edges) - placed:
+            rows, most = _sum_and_most(counts[place:])
+            if most < heavy and (held + rows + most) * light_bins <= light_rows:
+                held, place = held + rows, place + STRETCH  # No edge can lie among these.
+                continue
         is_light = counts[place] < heavy
         held += counts[place] if is_light else 0
         is_full = (held + counts[place + 1] / 2) * light_bins > light_rows
@@ -59,4 +74,5 @@ def place_edges(values: Floats, counts: Integers, edges: Floats) -> int:
             light_rows -= held
             light_bins -= is_light
             held = 0
+        place += 1
     return placed

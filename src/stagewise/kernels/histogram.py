@@ -19,10 +19,11 @@ from stagewise.kernels.fixed_point import (
 from stagewise.kernels.scan import finish_tile
 from stagewise.kernels.simd import (
     Vector,
-    any_lane,
     concatenate,
     full,
+    gather,
     interleave,
+    lane_bits,
     lane_numbers,
     load,
     minimum,
@@ -102,11 +103,7 @@ def _stage(work: Workspace, block_number: int, count: int, narrow: bool, staging
                 tile, next_tile = transpose_pairs(evens, odds)
                 store(codes, word * RUN + place, tile)
                 store(codes, (word + 1) * RUN + place, next_tile)
-        stored = concatenate(
-            concatenate(load(gradients, first, 1), load(gradients, second, 1)),
-            concatenate(load(gradients, third, 1), load(gradients, fourth, 1)),
-        )
-        gradient, hessian = round_row(stored, fixed)
+        gradient, hessian = round_row(gather(gradients, rows[place:], 4), fixed)
         real = lane_numbers(4) < count - place
         if narrow:
             store(values, place, where(real, to_narrow(gradient, excess(hessian), fixed), 0))
@@ -202,7 +199,7 @@ def _may_overflow(narrow: Integers) -> bool:
     counts = full(LANES, 0)
     for word in range(0, len(narrow), LANES):
         counts = counts | load(narrow, word, LANES)
-    return bool(any_lane(counts & (2 * NARROW_ROWS - CHUNK_ROWS) > 0))
+    return bool(lane_bits(counts & (2 * NARROW_ROWS - CHUNK_ROWS) > 0))
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from stagewise.kernels.codes import SPARSE, above, code_mask, mark_entries, member, read_code
 from stagewise.kernels.maths import draw
-from stagewise.kernels.simd import load, look_up, store
+from stagewise.kernels.simd import gather, lane_bits, load, look_up, store
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Indices
@@ -20,7 +20,7 @@ GROUP = 8
 @cache
 def make_shuffles() -> Indices:
     """For each way that a group can divide, the order that parts it; then how many go right."""
-    sides = np.unpackbits(np.arange(1 << GROUP, dtype=np.uint8)[:, None], axis=1)
+    sides = np.unpackbits(np.arange(1 << GROUP, dtype=np.uint8)[:, None], axis=1)[:, ::-1]
     orders = np.argsort(np.where(sides, 2 * GROUP - np.arange(GROUP), np.arange(GROUP)))
     return np.concatenate([orders.ravel(), sides.sum(axis=1, dtype=int)]).astype(np.int32)
 
@@ -58,6 +58,19 @@ def _goes_right(
 
 
 @helper
+def _sides(
+    rows: Indices, run: Bytes, width: int, last_left: int, missing_right: int, members: Bytes
+) -> int:
+    """A bit for each of a group's rows that goes right."""
+    if width == 1 and not len(members):
+        return int(lane_bits(above(gather(run, rows, GROUP), last_left, missing_right, -1)))
+    sides = 0
+    for place in range(GROUP):
+        sides |= _goes_right(rows[place], run, width, last_left, missing_right, members) << place
+    return sides
+
+
+@helper
 def _divide(
     source: Indices,
     target: Indices,
@@ -71,11 +84,7 @@ def _divide(
     """Fill `target` with left rows from the front and right rows from the back."""
     left, right, done = 0, len(source), 0
     while right - left >= 2 * GROUP:  # Each side is written a whole group, some of it in vain.
-        sides = 0
-        for place in range(GROUP):
-            sides += sides + _goes_right(
-                source[done + place], run, width, last_left, missing_right, members
-            )
+        sides = _sides(source[done:], run, width, last_left, missing_right, members)
         rows = look_up(load(source, done, GROUP), load(shuffles, sides * GROUP, GROUP))
         store(target, left, rows)
         store(target, right - GROUP, rows)

@@ -9,8 +9,8 @@ from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.gain import left_side, make_parent, score_split, separation, to_gain
 from stagewise.kernels.growth import TIE, beats, shrink
 from stagewise.kernels.simd import (
-    any_lane,
     full,
+    lane_bits,
     lane_numbers,
     largest_lane,
     load,
@@ -79,7 +79,7 @@ def _make_scan(
             left_gradient, left_packed = left_gradient + more_gradient, left_packed + more_packed
             left, weight, count = left_side(parent, left_gradient, left_packed)
             numerator, denominator = separation(left, weight, parent.gradient, parent.weights)
-            if any_lane(numerator > bar * denominator):
+            if lane_bits(numerator > bar * denominator):
                 score = score_split(parent, left, weight, count)
                 if is_bounded:
                     score = within_limits(limits, parent, left, weight, code, score)

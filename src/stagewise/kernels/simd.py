@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import lower_cast, models, register_model
 
 from stagewise.runtime.lowering import define, primitive
-from stagewise.runtime.spans import locate
+from stagewise.runtime.spans import WORD, locate
 
 Vector = Any
 _INDEX = ir.IntType(32)
@@ -218,6 +218,23 @@ def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(pointer, align=1)
 
 
+@primitive(lambda span, places, count: Lanes(span.dtype, count.literal_value)(span, places, count))
+def gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`gather(span, places, count)`: the items at the first `count` places, by plain loads."""
+    (span, places, _), result = signature.args, context.get_value_type(signature.return_type)(None)
+
+    def read(kind: Any, value: Any, index: Any) -> Any:
+        pointer = context.get_data_type(kind.dtype).as_pointer()
+        address = locate(context, builder, kind, value, index)
+        return builder.load(builder.bitcast(address, pointer), align=1)
+
+    for lane in range(signature.return_type.count):
+        place = read(places, values[1], WORD(lane))
+        item = read(span, values[0], context.cast(builder, place, places.dtype, types.int64))
+        result = builder.insert_element(result, item, _INDEX(lane))
+    return result
+
+
 @primitive(lambda span, _index, lanes: types.none(span, types.int64, _like(lanes, span.dtype)))
 def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """`store(span, index, lanes)`: write the lanes from `index` on."""
@@ -258,11 +275,10 @@ def _intrinsic(builder: Any, name: str, result: Any, values: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-@primitive(lambda lanes: types.boolean(lanes))
-def any_lane(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`any_lane(condition)`: whether it holds anywhere."""
-    bits = ir.IntType(signature.args[0].count)
-    return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
+@primitive(lambda lanes: types.int64(lanes))
+def lane_bits(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`lane_bits(condition)`: a bit for each lane in which it holds, from the lowest up."""
+    return builder.zext(builder.bitcast(values[0], ir.IntType(signature.args[0].count)), WORD)
 
 
 def _fold(builder: Any, lanes: Any, combine: Any) -> Any:

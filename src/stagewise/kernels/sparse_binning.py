@@ -3,7 +3,7 @@
 import numpy as np
 
 from stagewise.kernels.edges import count_distinct, place_edges
-from stagewise.kernels.encode import count_below
+from stagewise.kernels.guides import narrow_down
 from stagewise.kernels.simd import minimum
 from stagewise.kernels.sorting import order_key, sort, value_of
 from stagewise.runtime.jit import helper, kernel
@@ -25,11 +25,10 @@ class Entries(Struct):
     in_sample: Bytes = UNSET
     sample_size: int = 0
     max_bins: int = 0
-    edges: Floats = UNSET  # Each feature's from where its entries start.
+    edges: Floats = UNSET  # As they are found: each feature's from where its entries start.
     edge_counts: Integers = UNSET
 
-    keys: Integers = UNSET  # As in `Encoder`.
-    key_starts: Integers = UNSET
+    edge_starts: Integers = UNSET  # Once `edges` are those of a `Binning`.
     codes: Shorts = UNSET
 
 
@@ -78,16 +77,10 @@ def edges_task(entries: Entries, task: int, thread: int) -> None:
 
 
 @kernel
-def codes_task(entries: Entries, task: int, thread: int) -> None:
-    keys = entries.scratch[thread]
-    found = keys[len(keys) // 2 :]
+def codes_task(entries: Entries, task: int, _thread: int) -> None:
     first, stop = _features(entries, task)
     for feature in range(first, stop):
-        start = entries.starts[feature]
-        size = entries.starts[feature + 1] - start
-        for place in range(size):
-            keys[place] = order_key(entries.values[start + place])
-        edges = entries.keys[entries.key_starts[feature] : entries.key_starts[feature + 1]]
-        count_below(edges, keys[:size], found)
-        for place in range(size):
-            entries.codes[start + place] = found[place]
+        edges = entries.edges[entries.edge_starts[feature] : entries.edge_starts[feature + 1]]
+        for entry in range(entries.starts[feature], entries.starts[feature + 1]):
+            value = entries.values[entry]
+            entries.codes[entry] = narrow_down(edges, value, int(value == value), len(edges))

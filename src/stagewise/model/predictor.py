@@ -1,18 +1,33 @@
 """A forest made ready for the scoring kernel."""
 
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, Splits, empty_codes, padded
-from stagewise.kernels.predict import Scoring, Trees, link_trees, score_task
-from stagewise.kernels.route import LEAF_SCRATCH, MASK
+from stagewise.kernels.encode import encode_sparse_block
+from stagewise.kernels.masks import MASK
+from stagewise.kernels.predict import (
+    SCORING_SCRATCH,
+    VECTOR,
+    Scoring,
+    Trees,
+    link_trees,
+    score_task,
+)
+from stagewise.kernels.questions import SETS_AT_ONCE, Questions, list_members
 from stagewise.model.forest import Forest
-from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
-from stagewise.runtime.spans import FloatMatrix, IndexMatrix, Indices, Integers, aligned_zeros
+from stagewise.runtime.spans import (
+    Bytes,
+    FloatMatrix,
+    IndexMatrix,
+    Indices,
+    Integers,
+    aligned_zeros,
+)
 from stagewise.runtime.team import Team
-from stagewise.tables.binning import Binning, encode, make_encoder
+from stagewise.tables.binning import Binning, make_encoder
 from stagewise.tables.features import Features
 
 # Work is counted in rows times splits. A thread takes as long to start as this much takes to do.
@@ -29,7 +44,6 @@ class Predictor:
     def __init__(self, forest: Forest, category_counts: Integers) -> None:
         self.used, features = np.unique(forest.features, return_inverse=True)
         self.binning, bins = _bin_thresholds(forest, features, category_counts[self.used])
-        self.keys = self.binning.keys()
         splits = np.zeros(len(features), SPLIT)
         splits["feature"], splits["bin"], splits["leaf"] = features, bins, forest.divided_leaves
         splits["missing_right"] = forest.missing_right
@@ -40,9 +54,23 @@ class Predictor:
             starts=forest.starts,
             category_sets=forest.category_sets,
             values=forest.values,
-            **_share_questions(splits, self.binning.bin_counts),
+            divided_leaves=forest.divided_leaves,
         )
         link_trees(self.trees, np.empty(forest.split_counts.max(initial=0) + 1, np.int32))
+
+    @cached_property
+    def _questions(self) -> Questions:
+        return _list_questions(self.trees.splits, self.trees.category_sets, self.binning)
+
+    @cached_property
+    def _leaf_vectors(self) -> FloatMatrix:
+        values = self.trees.values
+        if len(values) == 1:
+            return _NO_SCORES
+        vectors = aligned_zeros((-(-len(values) // VECTOR), values.shape[1] * VECTOR), np.float64)
+        for output, own in enumerate(values):
+            vectors[output // VECTOR, output % VECTOR :: VECTOR] = own
+        return vectors
 
     def add_scores(
         self,
@@ -71,47 +99,58 @@ class Predictor:
     ) -> None:
         blocks, starts = padded(features.row_count) // BLOCK_ROWS, self.trees.starts
         splits = int(starts[trees.stop] - starts[trees.start])
-        questions = len(self.trees.questions) * (2 * len(self.trees.questions) < splits)
         block_work = BLOCK_ROWS * (
             1 + splits + len(trees) * WORK_PER_TREE + len(self.used) * WORK_PER_FEATURE
         )
         threads = min(blocks, blocks * block_work // WORK_PER_THREAD)
         threads = min(threads, thread_count(n_jobs)) if threads > 1 else 1
-        features, binning = features.select(self.used), self.binning
-        step = max(threads, WORK_BETWEEN_INTERRUPTS // block_work)
+        step, vectors = max(threads, WORK_BETWEEN_INTERRUPTS // block_work), self._leaf_vectors
+        sums = (len(vectors), BLOCK_ROWS * VECTOR) if len(vectors) else (len(scores), BLOCK_ROWS)
+        if features.sparse is not None:
+            encode_sparse_block.link()
+        job = Scoring(
+            trees=self.trees,
+            questions=self._questions,
+            first_tree=trees.start,
+            stop_tree=trees.stop,
+            encoder=make_encoder(features.select(self.used), self.binning, threads),
+            codes=empty_codes(self.binning.bin_counts, threads * BLOCK_ROWS),
+            scratch=aligned_zeros((threads, SCORING_SCRATCH), np.int32),
+            answers=aligned_zeros((threads, self._questions.starts[-1] * MASK), np.uint8),
+            scores=scores,
+            leaves=leaves,
+            leaf_vectors=vectors,
+            sums=aligned_zeros((threads, *sums), np.float64),
+        )
         with Team(threads) as team:
-            if features.sparse is None:
-                codes = empty_codes(binning.bin_counts, threads * BLOCK_ROWS)
-            else:
-                codes = encode(features, binning, None, team, Collective())
-            job = Scoring(
-                trees=self.trees,
-                first_tree=trees.start,
-                stop_tree=trees.stop,
-                encoder=make_encoder(features, self.keys, binning.starts, threads),
-                codes=codes,
-                scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
-                answers=aligned_zeros((threads, questions * MASK), np.uint8),
-                scores=scores,
-                leaves=leaves,
-            )
             for first in range(0, blocks, step):
                 job.first_block = first
                 team.run(score_task, job, min(step, blocks - first))
 
 
-def _share_questions(splits: Splits, bin_counts: Integers) -> dict[str, Any]:
-    """A threshold is asked with missing values on the left, and whether they are missing apart."""
-    values, gaps, is_set = splits.copy(), splits.copy(), splits["set_size"] > 0
-    values["missing_right"], gaps["bin"] = 0, bin_counts[splits["feature"]]
-    asked = np.concatenate([values, gaps])
-    keys = (asked["feature"].astype(np.int64) << 18) + 2 * asked["bin"] + asked["missing_right"]
-    own, is_alone = keys[: len(splits)], is_set | (splits["missing_right"] == 0)
-    own[is_set] = -1 - np.flatnonzero(is_set)
-    keys[len(splits) :][is_alone] = own[is_alone]
-    _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    moves = np.column_stack([splits["leaf"], *numbers.reshape(2, -1)]).astype(np.int32)
-    return {"questions": asked[firsts], "moves": moves}
+def _list_questions(splits: Splits, sets: Bytes, binning: Binning) -> Questions:
+    features, bins, counts = splits["feature"], splits["bin"], binning.bin_counts
+    is_set, by_set = binning.categorical, np.flatnonzero(splits["set_size"])
+    set_counts = np.bincount(features[by_set], minlength=len(counts))
+    starts = np.cumsum(np.append(1, np.where(is_set, set_counts + -set_counts % 8, counts + 1)))
+    asked = np.where(bins < counts[features], starts[features] + bins + 1, 0)
+    gaps = starts[features] * splits["missing_right"]
+    by_set = by_set[np.argsort(features[by_set], kind="stable")]
+    asked[by_set] = np.arange(len(by_set))
+    asked[by_set] += np.repeat(starts[:-1] - (np.cumsum(set_counts) - set_counts), set_counts)
+    gaps[by_set] = 0
+    set_starts = np.cumsum(np.append(0, -(-set_counts // SETS_AT_ONCE) * (counts + 1)))
+    questions = Questions(
+        starts=starts,
+        bin_counts=counts,
+        set_starts=set_starts,
+        set_bits=np.zeros(set_starts[-1], np.int32),
+        asked=asked.astype(np.int32),
+        gaps=gaps.astype(np.int32),
+    )
+    if len(by_set):
+        list_members(questions, splits, sets)
+    return questions
 
 
 def _bin_thresholds(

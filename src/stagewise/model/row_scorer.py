@@ -10,6 +10,7 @@ from stagewise.kernels import one_row
 from stagewise.kernels.chances import write_chances
 from stagewise.kernels.one_row import ABREAST, NEVER, RowModel
 from stagewise.kernels.predict import Trees
+from stagewise.kernels.sorting import order_key
 from stagewise.model.predictor import Predictor
 from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
 from stagewise.tables.derived import Cross, Derivation, derive
@@ -45,7 +46,7 @@ class RowScorer:
         self.model = RowModel(
             width=width,
             **_recipes(predictor.used, derivations, width),
-            edges=np.append(predictor.keys, 0),
+            edges=np.append(order_key(predictor.binning.edges), 0),
             edge_starts=predictor.binning.starts,
             most_edges=(1 << int(sizes.max(initial=0)).bit_length()) >> 1,
             **_steps(predictor.trees),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,8 @@ from stagewise.kernels.encode import (
     census_task,
     encode_task,
 )
+from stagewise.kernels.guides import BUCKETS_PER_EDGE, GUIDE, MOST_COUNTED_EDGES, Edges, make_guides
 from stagewise.kernels.maths import even_sample
-from stagewise.kernels.sorting import order_key
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Floats, Indices, Integers, aligned_zeros
 from stagewise.runtime.team import Team
@@ -75,21 +76,44 @@ class Binning:
             np.append(self.edges, other.edges), starts, np.append(self.bin_counts, other.bin_counts)
         )
 
-    def keys(self) -> Integers:
-        return np.asarray(order_key(self.edges))
+    @cached_property
+    def guided(self) -> Edges:
+        """The edges, ready to be searched."""
+        sizes, guides = np.diff(self.starts), np.zeros(len(self.bin_counts), GUIDE)
+        buckets = sizes * (sizes > MOST_COUNTED_EDGES) * BUCKETS_PER_EDGE
+        guides["start"] = np.cumsum(buckets) - buckets
+        first_bins = np.zeros(buckets.sum(), np.uint16)
+        edges = Edges(values=self.edges, starts=self.starts, guides=guides, first_bins=first_bins)
+        make_guides(edges)
+        return edges
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out the guides, which hold addresses."""
+        return type(self), (self.edges, self.starts, self.bin_counts)
+
+    def absent_codes(self, absent: float) -> Integers:
+        """For each feature, the code of what a sparse matrix leaves out: 0 or NaN."""
+        negatives = np.diff(np.append(0, np.cumsum(self.edges < 0))[self.starts])
+        return np.asarray((negatives + 1) * (absent == 0))
 
 
 def make_encoder(
-    features: Features, keys: Integers, starts: Integers, threads: int, rows: Indices | None = None
+    features: Features, binning: Binning, threads: int, rows: Indices | None = None
 ) -> Encoder:
-    return Encoder(
+    encoder = Encoder(
         sources=features.sources,
         rows=np.empty(0, np.int32) if rows is None else rows,
         count=features.row_count if rows is None else len(rows),
-        edges=keys,
-        edge_starts=starts,
+        edges=binning.guided,
         scratch=aligned_zeros((threads, ENCODER_SCRATCH), np.int64),
     )
+    if features.sparse is not None:
+        matrix = features.sparse.tocsr()
+        encoder.entry_starts = matrix.indptr.astype(np.int64)
+        encoder.entry_columns = np.ascontiguousarray(matrix.indices, np.int32)
+        encoder.entry_values = np.ascontiguousarray(matrix.data, np.float64)
+        encoder.absent_codes = binning.absent_codes(features.absent)
+    return encoder
 
 
 def encode(
@@ -97,16 +121,11 @@ def encode(
 ) -> Codes:
     if features.sparse is not None:
         matrix = features.sparse if rows is None else features.sparse[rows]
+        absent = binning.absent_codes(features.absent)
         return encode_sparse(
-            matrix,
-            features.absent,
-            binning.keys(),
-            binning.starts,
-            binning.bin_counts,
-            team,
-            shards,
+            matrix, absent, binning.edges, binning.starts, binning.bin_counts, team, shards
         )
-    encoder = make_encoder(features, binning.keys(), binning.starts, team.size, rows)
+    encoder = make_encoder(features, binning, team.size, rows)
     codes = empty_codes(binning.bin_counts, encoder.count)
     team.run(
         encode_task, Encoding(encoder=encoder, codes=codes), padded(encoder.count) // BLOCK_ROWS
@@ -132,8 +151,9 @@ def find_bins(
     step = min(MOST_FEATURES_PER_READ, VALUES_PER_READ // int(shards.position(len(rows))[1]))
 
     def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
-        part = numeric.select(slice(first, first + step)).read(rows)
-        tallies = map(_tally, _joined(shards.gather(part)))
+        part = numeric.select(slice(first, first + step))
+        is_single = shards.max(1 * ~part.are_single) == 0
+        tallies = map(_tally, _joined(shards.gather(part.read(rows))), is_single)
         return [(_edges(tally, max_bins), _if_few(tally[0], max_bins)) for tally in tallies]
 
     firsts = range(0, len(numeric.sources), step)
@@ -161,8 +181,11 @@ def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
-def _tally(values: Floats) -> Tally:
-    values.sort()
+def _tally(values: Floats, is_single: bool = False) -> Tally:
+    """Values of single precision sort twice as fast as such."""
+    ordered = values.astype(np.float32) if is_single else values
+    ordered.sort()
+    values[:] = ordered
     counts = np.empty(len(values), np.int64)
     distinct = count_distinct(values, counts)
     return values[:distinct], counts[:distinct]
@@ -184,7 +207,7 @@ def _incomplete(
     if not known:
         return []
     table = Binning.from_edges(list(known.values()), np.full(len(known), -1))
-    encoder = make_encoder(features.select(list(known)), table.keys(), table.starts, team.size)
+    encoder = make_encoder(features.select(list(known)), table, team.size)
     census = Census(encoder=encoder, has_others=np.zeros(len(known), np.uint8))
     team.run(census_task, census, padded(encoder.count) // BLOCK_ROWS)
     flags = shards.max(census.has_others)

@@ -23,7 +23,7 @@ class Lookup:
     keys: Integers  # In order.
     table: Floats  # A row for each figure, and a column for each key, then one for all others.
 
-    def compute(self, read: Reader) -> list[NDArray[Any]]:
+    def compute(self, _features: Features, read: Reader) -> list[NDArray[Any]]:
         keys = joint_keys([read(feature) for feature in self.features])
         if len(self.features) == 1:  # Codes are small, so each is searched for only once.
             places = self._places(np.arange(keys.max(initial=0) + 1))[keys]
@@ -58,10 +58,12 @@ class Cross:
 
     width = 1
 
-    def compute(self, read: Reader) -> list[NDArray[Any]]:
-        first, second = (read(feature).astype(np.float64, copy=False) for feature in self.features)
+    def compute(self, features: Features, read: Reader) -> list[NDArray[Any]]:
+        frames = (*self.centres, *self.scales)
+        if features.sparse is None:
+            return [features.crossing(self.features, frames)]
         with np.errstate(all="ignore"):
-            return [cross_value(first, second, (*self.centres, *self.scales))]
+            return [cross_value(read(self.features[0]), read(self.features[1]), frames)]
 
 
 Derivation = Lookup | Cross
@@ -76,7 +78,9 @@ def derive(features: Features, derivations: Sequence[Derivation]) -> Features:
     if not derivations:
         return features
     read = cache(features.vector)
-    return features.extended([vector for each in derivations for vector in each.compute(read)])
+    return features.extended(
+        [vector for each in derivations for vector in each.compute(features, read)]
+    )
 
 
 def source_columns(feature_columns: Integers, derivations: Sequence[Derivation]) -> Integers:

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.kernels.encode import READABLE, SOURCE, Sources, read_table
+from stagewise.kernels.sources import CROSS, FLOAT32, READABLE, SOURCE, UINT8, Sources, read_table
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,15 @@ class Features:
     def from_vectors(cls, vectors: Sequence[NDArray[Any]], row_count: int) -> Self:
         vectors = [_readable(vector) for vector in vectors]
         return cls(np.array([_describe(vector) for vector in vectors], SOURCE), row_count, vectors)
+
+    @property
+    def are_single(self) -> NDArray[np.bool_]:
+        """For each feature, whether a float32 holds its values exactly."""
+        return np.isin(self.sources["kind"], (FLOAT32, UINT8, CROSS))
+
+    def crossing(self, features: Sequence[int], frames: Sequence[float]) -> Sources:
+        """What stands for the vector of a cross in `extended`, and takes no memory for its rows."""
+        return np.append(self.sources[list(features)], np.array(frames, float).view(SOURCE))
 
     def select(self, features: Any) -> Self:
         if self.sparse is not None:
@@ -67,6 +76,8 @@ class Features:
             values[entries.row] = entries.data
             return values
         address, stride, size, kind = self.sources[feature].tolist()
+        if kind == CROSS:
+            return self.select([feature]).read(np.arange(self.row_count, dtype=np.int32))[0]
         memory = (ctypes.c_char * size).from_address(address)
         return np.ndarray(self.row_count, READABLE[kind], memoryview(memory), strides=stride)
 
@@ -91,7 +102,7 @@ class Features:
 def _readable(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype == np.bool_:
         return _readable(array.view(np.uint8))
-    if array.dtype not in READABLE:
+    if array.dtype not in (*READABLE, SOURCE):
         return array.astype(np.float32 if array.itemsize <= 2 else np.float64)
     if array.strides[0] < 0 or array.strides[0] % array.itemsize:
         return array.copy()
@@ -99,6 +110,8 @@ def _readable(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _describe(vector: NDArray[Any]) -> tuple[int, int, int, int]:
+    if vector.dtype == SOURCE:
+        return vector.ctypes.data, 0, vector.nbytes, CROSS
     stride = vector.strides[0]
     size = stride * (len(vector) - 1) + vector.itemsize if len(vector) else 0
     return vector.ctypes.data, stride, size, READABLE.index(vector.dtype)

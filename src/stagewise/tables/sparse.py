@@ -52,15 +52,15 @@ def sparse_edges(
 
 def encode_sparse(
     matrix: Any,
-    absent: float,
-    keys: Integers,
-    key_starts: Integers,
+    absent_codes: Integers,
+    edges: Floats,
+    edge_starts: Integers,
     bin_counts: Integers,
     team: Team,
     shards: Collective,
 ) -> Codes:
     entries, tasks = _entries(matrix, team)
-    entries.keys, entries.key_starts = keys, key_starts
+    entries.edges, entries.edge_starts = edges, edge_starts
     entries.codes = np.empty(len(entries.values), np.uint16)
     team.run(codes_task, entries, tasks)
     is_dense = (
@@ -72,9 +72,7 @@ def encode_sparse(
         entries.rows,
         entries.codes,
     )
-    codes.zero_codes = np.diff(np.concatenate([[0], np.cumsum(keys < 0)])[key_starts]) * (
-        absent == 0
-    )
+    codes.zero_codes = absent_codes
     for feature in np.flatnonzero(is_dense).tolist():
         run, own = (
             codes.run(feature, matrix.shape[0]),

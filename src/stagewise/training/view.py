@@ -61,7 +61,7 @@ class View:
         features, vectors, roles = self.training.features, [], []
         for derivation in derivations:
             statistic = next((each for each in statistics if each.lookup == derivation), None)
-            values = derivation.compute(features.vector)
+            values = derivation.compute(features, features.vector)
             if statistic and statistic.own is not None:
                 for vector, own in zip(values, statistic.own, strict=True):
                     vector[slice(None) if self.training.rows is None else self.training.rows] = own

@@ -8,7 +8,7 @@ from stagewise.kernels.codes import BLOCK_ROWS, Codes, padded
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.gradients import summarise, supplied_task
 from stagewise.kernels.growth import Tree
-from stagewise.kernels.route import LEAF_SCRATCH
+from stagewise.kernels.masks import LEAF_SCRATCH
 from stagewise.kernels.rows import GRADIENT_PEAK, LOSS, WIDTH, Rows, Task
 from stagewise.losses.base import Loss
 from stagewise.runtime.collective import Collective
