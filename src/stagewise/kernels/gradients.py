@@ -15,6 +15,7 @@ from stagewise.kernels.rows import (
     WIDTH,
     Rows,
     Task,
+    block_targets,
     task_range,
 )
 from stagewise.kernels.simd import (
@@ -23,7 +24,6 @@ from stagewise.kernels.simd import (
     lane_numbers,
     load,
     maximum,
-    minimum,
     store,
     where,
 )
@@ -94,7 +94,7 @@ def pointwise_task(formula: Formula, is_blended: bool) -> Task:
             for row in range(3 * BLOCK_ROWS if is_blended else 0):
                 along[row] = 0.0
             for output in range(len(rows.scores)):
-                targets = rows.targets[minimum(output, len(rows.targets) - 1)][first:]
+                targets = block_targets(rows, output, first)
                 scores = rows.scores[output][first:]
                 shape = rows.shapes[output][0], rows.shapes[output][1]
                 for row in range(0, BLOCK_ROWS, WIDTH):
@@ -118,7 +118,7 @@ def ordinal_task(formula: Formula) -> Task:
         above, below = terms[3 * BLOCK_ROWS :], terms[6 * BLOCK_ROWS :]
         start, stop = task_range(rows, task)
         for first in range(start, stop, BLOCK_ROWS):
-            targets = rows.targets[0][first:]
+            targets = block_targets(rows, 0, first)
             for row in range(0, BLOCK_ROWS, WIDTH):
                 target, upper, lower = (
                     load(targets, row, WIDTH),
@@ -163,7 +163,7 @@ def _softmax(
     scores: FloatMatrix, targets: Floats, first: int, losses: Floats, probabilities: Floats
 ) -> None:
     for row in range(0, BLOCK_ROWS, WIDTH):
-        peak, target = load(scores[0], first + row, WIDTH), load(targets, first + row, WIDTH)
+        peak, target = load(scores[0], first + row, WIDTH), load(targets, row, WIDTH)
         total = own = full(WIDTH, 0.0)
         for output in range(1, len(scores)):
             peak = maximum(peak, load(scores[output], first + row, WIDTH))
@@ -194,20 +194,19 @@ def softmax_task(formula: Formula) -> Task:
     """The gradient pass for `formula(is_target, probability)`. Validation rows get only a loss."""
 
     def take_gradients(rows: Rows, task: int, thread: int) -> None:
-        targets, scores, terms = rows.targets[0], rows.scores, rows.scratch[thread]
+        scores, terms = rows.scores, rows.scratch[thread]
         probabilities, (start, stop) = terms[3 * BLOCK_ROWS :], task_range(rows, task)
         for first in range(start, stop, BLOCK_ROWS):
+            targets = block_targets(rows, 0, first)
             _softmax(scores, targets, first, terms, probabilities)
             for output in range(len(scores) if len(rows.leaf_sums) else 1):
                 for row in range(0, BLOCK_ROWS, WIDTH):
                     probability = load(probabilities, output * BLOCK_ROWS + row, WIDTH)
-                    gradient, hessian = formula(
-                        load(targets, first + row, WIDTH) == output, probability
-                    )
+                    gradient, hessian = formula(load(targets, row, WIDTH) == output, probability)
                     _put(terms, row, (load(terms, row, WIDTH), gradient, hessian))
                 _record(rows, task, output, first, terms)
             if len(rows.direction):
-                _project(rows.direction, targets[first:], probabilities, terms)
+                _project(rows.direction, targets, probabilities, terms)
                 _record(rows, task, len(scores), first, terms)
 
     return kernel(take_gradients, f"_{helper(formula).__name__}")

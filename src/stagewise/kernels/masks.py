@@ -72,9 +72,9 @@ def transpose_bits(source: Bytes, target: Bytes) -> None:
 
 
 @kernel
-def read_masks(scratch: Indices, count: int, leaves: Indices) -> None:
+def read_masks(leaves: Indices, count: int) -> None:
     """From the masks of `count` leaves to each row's leaf: first a mask for each of its bits."""
-    masks, planes = view(scratch[MASKS_START:], np.uint64), view(scratch[BLOCK_ROWS:], np.uint64)
+    masks, planes = view(leaves[MASKS_START:], np.uint64), view(leaves[BLOCK_ROWS:], np.uint64)
     zero = full(WORDS, np.uint64(0))
     # Each round settles three bits, and leaves a mask for each group of eight.
     for bit in range(0, 9, 3):

@@ -3,7 +3,6 @@
 from stagewise.kernels.codes import BLOCK_ROWS, Codes, Splits
 from stagewise.kernels.encode import Encoder, encode_block, encode_sparse_block
 from stagewise.kernels.masks import (
-    LEAF_SCRATCH,
     MASK,
     MOST_MASKED_LEAVES,
     divide_mask,
@@ -11,8 +10,8 @@ from stagewise.kernels.masks import (
     start_masks,
 )
 from stagewise.kernels.questions import Questions, answer_all
-from stagewise.kernels.route import link_splits, walk
-from stagewise.kernels.simd import Vector, concatenate, gather, load, minimum, store
+from stagewise.kernels.route import add_leaf_values, link_splits, walk
+from stagewise.kernels.simd import load, minimum, store
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
     ByteMatrix,
@@ -23,7 +22,6 @@ from stagewise.runtime.spans import (
     IndexMatrix,
     Indices,
     Integers,
-    stack_words,
 )
 from stagewise.runtime.structs import Struct
 
@@ -52,13 +50,10 @@ class Scoring(Struct):
     leaves: IndexMatrix  # By tree and row, to be filled instead if it is not empty.
     # If a tree serves all of several outputs, they lie side by side here, VECTOR at a time.
     leaf_vectors: FloatMatrix  # By part of the outputs, then leaf.
-    sums: FloatCube  # A block's scores: by thread and output or part, then row.
+    row_vectors: FloatCube  # By thread and part, then row of a block.
 
 
-VECTOR = 4
-EIGHT_VECTORS = 8 * VECTOR
-BATCH = 8
-SCORING_SCRATCH = LEAF_SCRATCH + BATCH * BLOCK_ROWS
+VECTOR = 8
 _encode_sparse_block = encode_sparse_block.on_demand()
 
 
@@ -69,109 +64,68 @@ def link_trees(trees: Trees, scratch: Indices) -> None:
 
 
 @helper
-def _follow(
-    job: Scoring, tree: int, answers: Bytes, has_gaps: bool, scratch: Indices, leaves: Indices
-) -> None:
+def _follow(job: Scoring, tree: int, answers: Bytes, has_gaps: bool, leaves: Indices) -> None:
     start, stop = job.trees.starts[tree], job.trees.starts[tree + 1]
     asked, gaps = job.questions.asked[start:], job.questions.gaps[start:]
-    masks, divided = start_masks(scratch), job.trees.divided_leaves[start:]
+    masks, divided = start_masks(leaves), job.trees.divided_leaves[start:]
     for number in range(stop - start):
         right = load(answers, asked[number] * MASK, MASK)
         if has_gaps:
             right = right | load(answers, gaps[number] * MASK, MASK)
         divide_mask(masks, divided[number], number + 1, right)
-    read_masks(scratch, stop - start + 1, leaves)
-
-
-@kernel
-def _find_leaves(job: Scoring, tree: int, has_gaps: bool, thread: int, leaves: Indices) -> None:
-    trees, scratch, answers = job.trees, job.scratch[thread], job.answers[thread]
-    splits = trees.splits[trees.starts[tree] : trees.starts[tree + 1]]
-    if len(splits) >= MOST_MASKED_LEAVES:
-        rows = minimum(job.encoder.count, BLOCK_ROWS)
-        walk(job.codes, splits, trees.category_sets, thread * BLOCK_ROWS, rows, scratch)
-        store(leaves, 0, load(scratch, 0, BLOCK_ROWS))
-    elif has_gaps:
-        _follow(job, tree, answers, True, scratch, leaves)
-    else:
-        _follow(job, tree, answers, False, scratch, leaves)
-
-
-@kernel
-def _add_numbers(values: Floats, firsts: Integers, leaves: Indices, sums: Floats) -> None:
-    """Add several trees' values. `firsts` are their first leaves."""
-    for row in range(0, len(sums), 16):
-        total = load(sums, row, 16)
-        for tree in range(len(firsts)):
-            total += gather(values[firsts[tree] :], leaves[tree * BLOCK_ROWS + row :], 16)
-        store(sums, row, total)
+    read_masks(leaves, stop - start + 1)
 
 
 @helper
-def _two_vectors(values: Floats, leaves: Indices) -> Vector:
-    return concatenate(
-        load(values, leaves[0] * VECTOR, VECTOR), load(values, leaves[1] * VECTOR, VECTOR)
-    )
+def _add_vectors(values: Floats, leaves: Indices, sums: Floats, count: int) -> None:
+    for row in range(count):
+        value = load(values, leaves[row] * VECTOR, VECTOR)
+        store(sums, row * VECTOR, load(sums, row * VECTOR, VECTOR) + value)
 
 
 @kernel
-def _add_vectors(values: Floats, firsts: Integers, leaves: Indices, sums: Floats) -> None:
-    for row in range(0, len(sums) // VECTOR, 8):
-        total = load(sums, row * VECTOR, EIGHT_VECTORS)
-        for tree in range(len(firsts)):
-            own, found = values[firsts[tree] * VECTOR :], leaves[tree * BLOCK_ROWS + row :]
-            total += concatenate(
-                concatenate(_two_vectors(own, found), _two_vectors(own, found[2:])),
-                concatenate(_two_vectors(own, found[4:]), _two_vectors(own, found[6:])),
-            )
-        store(sums, row * VECTOR, total)
-
-
-@kernel
-def _add_trees(job: Scoring, has_gaps: bool, count: int, thread: int) -> None:
-    """A few trees' leaves are found before any is added, so that sums can stay in registers."""
-    sums, leaves, firsts = job.sums[thread], job.scratch[thread][LEAF_SCRATCH:], stack_words(BATCH)
-    turns, count = 1 if len(job.leaf_vectors) else len(sums), (count + 15) & -16
-    for first in range(job.first_tree, job.stop_tree, BATCH * turns):
-        for start in range(first, first + turns):
-            size = 0
-            for tree in range(start, minimum(start + BATCH * turns, job.stop_tree), turns):
-                _find_leaves(job, tree, has_gaps, thread, leaves[size * BLOCK_ROWS :])
-                firsts[size], size = job.trees.starts[tree] + tree, size + 1
-            for part in range(len(job.leaf_vectors)):
-                own = sums[part][: count * VECTOR]
-                _add_vectors(job.leaf_vectors[part], firsts[:size], leaves, own)
-            if not len(job.leaf_vectors):
-                own = sums[start % turns][:count]
-                _add_numbers(job.trees.values[0], firsts[:size], leaves, own)
+def _use_leaves(job: Scoring, tree: int, first: int, count: int, thread: int) -> None:
+    found, first_leaf = job.scratch[thread], job.trees.starts[tree] + tree
+    if len(job.leaves):
+        leaves = job.leaves[tree - job.first_tree][first:]
+        for row in range(count):
+            leaves[row] = found[row]
+    elif len(job.leaf_vectors):
+        for part in range(len(job.leaf_vectors)):
+            values = job.leaf_vectors[part][first_leaf * VECTOR :]
+            _add_vectors(values, found, job.row_vectors[thread][part], count)
+    else:
+        scores = job.scores[tree % len(job.scores)][first:]
+        add_leaf_values(job.trees.values[0][first_leaf:], found, scores, count)
 
 
 @kernel
 def _move_scores(job: Scoring, first: int, count: int, is_back: bool, thread: int) -> None:
-    step = VECTOR if len(job.leaf_vectors) else 1
-    for output in range(len(job.scores)):
-        scores, sums = job.scores[output][first:], job.sums[thread][output // step][output % step :]
+    for output in range(len(job.scores) if len(job.leaf_vectors) else 0):
+        scores = job.scores[output][first:]
+        sums = job.row_vectors[thread][output // VECTOR][output % VECTOR :]
         for row in range(count):
-            if is_back:
-                scores[row] = sums[row * step]
-            else:
-                sums[row * step] = scores[row]
+            scores[row] = sums[row * VECTOR] = sums[row * VECTOR] if is_back else scores[row]
 
 
 @kernel
 def score_task(job: Scoring, block: int, thread: int) -> None:
+    trees, found, answers = job.trees, job.scratch[thread], job.answers[thread]
     first, own = (job.first_block + block) * BLOCK_ROWS, thread * BLOCK_ROWS
-    count, found = minimum(BLOCK_ROWS, job.encoder.count - first), job.scratch[thread]
+    count = minimum(BLOCK_ROWS, job.encoder.count - first)
     if len(job.encoder.entry_starts):
         _encode_sparse_block(job.encoder, first, job.codes, own)
     else:
         encode_block(job.encoder, first, job.codes, own, thread)
-    has_gaps = answer_all(job.questions, job.codes, own, job.answers[thread], found)
-    for place in range(len(job.leaves)):
-        _find_leaves(job, job.first_tree + place, has_gaps, thread, found)
-        for row in range(count):
-            job.leaves[place][first + row] = found[row]
-    if len(job.scores):
-        _move_scores(job, first, count, False, thread)
-        _add_trees(job, has_gaps, count, thread)
-        _move_scores(job, first, count, True, thread)
+    has_gaps = answer_all(job.questions, job.codes, own, answers, found)
+    _move_scores(job, first, count, False, thread)
+    for tree in range(job.first_tree, job.stop_tree):
+        splits = trees.splits[trees.starts[tree] : trees.starts[tree + 1]]
+        if len(splits) >= MOST_MASKED_LEAVES:
+            walk(job.codes, splits, trees.category_sets, own, count, found)
+        elif has_gaps:
+            _follow(job, tree, answers, True, found)
+        else:
+            _follow(job, tree, answers, False, found)
+        _use_leaves(job, tree, first, count, thread)
+    _move_scores(job, first, count, True, thread)

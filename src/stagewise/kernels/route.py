@@ -97,7 +97,7 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
             right = _mask_right(codes, splits[number:], sets, first_row, view(leaves, np.uint8))
         divide_mask(masks, split.leaf, number + 1, right)
         asked = question
-    read_masks(leaves, len(splits) + 1, leaves)
+    read_masks(leaves, len(splits) + 1)
 
 
 @kernel

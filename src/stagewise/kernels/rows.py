@@ -38,7 +38,8 @@ class Rows(Struct):
     codes: Codes
     count: int
     task_rows: int  # Follows from `count` alone, so that sums of floats ignore the thread count.
-    targets: FloatMatrix  # One row, or one for each output.
+    targets: FloatMatrix  # One row, or one for each output. They are read in place, unpadded.
+    last_targets: FloatMatrix  # Those past the last whole block, padded.
     weights: Floats  # Empty if they are all 1.
     scores: FloatMatrix  # By output.
     gradients: IntegerMatrix  # By output, and last along `direction` if there is one.
@@ -64,6 +65,13 @@ Task = Kernel[[Rows, int, int], None]
 @helper
 def task_range(rows: Rows, task: int) -> tuple[int, int]:
     return task * rows.task_rows, minimum((task + 1) * rows.task_rows, rows.count)
+
+
+@helper
+def block_targets(rows: Rows, output: int, first: int) -> Floats:
+    own = minimum(output, len(rows.targets) - 1)
+    is_whole = first + BLOCK_ROWS <= rows.count
+    return rows.targets[own][first:] if is_whole else rows.last_targets[own]  # type: ignore[no-any-return]
 
 
 @kernel

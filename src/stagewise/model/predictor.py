@@ -6,9 +6,8 @@ import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, Splits, empty_codes, padded
 from stagewise.kernels.encode import encode_sparse_block
-from stagewise.kernels.masks import MASK
+from stagewise.kernels.masks import LEAF_SCRATCH, MASK
 from stagewise.kernels.predict import (
-    SCORING_SCRATCH,
     VECTOR,
     Scoring,
     Trees,
@@ -105,7 +104,6 @@ class Predictor:
         threads = min(blocks, blocks * block_work // WORK_PER_THREAD)
         threads = min(threads, thread_count(n_jobs)) if threads > 1 else 1
         step, vectors = max(threads, WORK_BETWEEN_INTERRUPTS // block_work), self._leaf_vectors
-        sums = (len(vectors), BLOCK_ROWS * VECTOR) if len(vectors) else (len(scores), BLOCK_ROWS)
         if features.sparse is not None:
             encode_sparse_block.link()
         job = Scoring(
@@ -115,12 +113,12 @@ class Predictor:
             stop_tree=trees.stop,
             encoder=make_encoder(features.select(self.used), self.binning, threads),
             codes=empty_codes(self.binning.bin_counts, threads * BLOCK_ROWS),
-            scratch=aligned_zeros((threads, SCORING_SCRATCH), np.int32),
+            scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
             answers=aligned_zeros((threads, self._questions.starts[-1] * MASK), np.uint8),
             scores=scores,
             leaves=leaves,
             leaf_vectors=vectors,
-            sums=aligned_zeros((threads, *sums), np.float64),
+            row_vectors=aligned_zeros((threads, len(vectors), BLOCK_ROWS * VECTOR), np.float64),
         )
         with Team(threads) as team:
             for first in range(0, blocks, step):

@@ -32,11 +32,13 @@ class Holding:
         self.loss_shares = (loss.output_shares() / total).tolist()
         task_rows = padded(min(max(count // 32, 1024), 1 << 15))
         self.tasks, reports = -(-count // task_rows), outputs + (outputs > 1)
+        targets = np.ascontiguousarray(np.atleast_2d(examples.targets), np.float64)
         self.rows = Rows(
             codes=codes,
             count=count,
             task_rows=task_rows,
-            targets=_padded(np.atleast_2d(examples.targets)),
+            targets=targets,
+            last_targets=_padded(targets[:, count - count % BLOCK_ROWS :]),
             weights=np.empty(0) if weights is None else _padded(weights[None])[0],
             scores=aligned_zeros((outputs, padded(count)), np.float64),
             gradients=aligned_zeros((outputs + 1, padded(count)), np.int64),
