@@ -9,7 +9,7 @@ import pandas as pd
 
 TEST_ROWS = 200_000
 INFORMATIVE_COLUMNS = 24
-CLASSES = 7
+LABEL_COUNTS = {"text": (3, 12, 50, 200, 1000), "labels": (30, 300, 5000)}
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Workload:
     columns: int = 0
     leaves: int | None = None
     form: str = "float32"
+    classes: int = 7
     path: Path | None = None
 
 
@@ -95,7 +96,7 @@ def _dense(workload, rows):
     X = random.standard_normal((rows, workload.columns), np.float32)
     X[:, ::5] = np.exp(X[:, ::5])
     if workload.task == "multiclass":
-        signals = np.column_stack([_signal(X, seed) for seed in range(CLASSES)])
+        signals = np.column_stack([_signal(X, seed) for seed in range(workload.classes)])
         y = np.argmax(2.5 * (signals - signals.mean(0)) + random.gumbel(size=signals.shape), axis=1)
     elif workload.task == "binary":
         signal = _signal(X, 1)
@@ -111,10 +112,10 @@ def _in_form(X, form, random):
     if form == "few-valued":
         steps = np.resize(np.float32([0.3, 1, 2, 4]), X.shape[1])
         return np.floor(X.clip(-2, 2) * steps)
-    if form == "text":
-        frame = pd.DataFrame(X).add_prefix("column ")
+    if form in LABEL_COUNTS:
+        frame, counts = pd.DataFrame(X).add_prefix("column "), LABEL_COUNTS[form]
         for place, name in enumerate(frame.columns[1::2]):
-            levels = (3, 12, 50, 200, 1000)[place % 5]
+            levels = min(counts[place % len(counts)], len(X) // 8)
             labels = np.array([f"label {each}" for each in random.permutation(levels)])
             frame[name] = labels[pd.qcut(frame[name], levels, labels=False)]
         return frame

@@ -53,7 +53,7 @@ class Scoring(Struct):
     row_vectors: FloatCube  # By thread and part, then row of a block.
 
 
-VECTOR = 8
+VECTOR = 4
 _encode_sparse_block = encode_sparse_block.on_demand()
 
 
