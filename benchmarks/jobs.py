@@ -4,8 +4,13 @@ A job is a name, and a function that sets it up and returns something to time fo
 Models have 300 trees of depth 6 on 28 columns, unless a job fits its own.
 """
 
+import os
+import pickle
+import subprocess
+import sys
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 
 import catboost
 import joblib
@@ -19,7 +24,6 @@ import workloads
 import xgboost
 
 import stagewise
-from stagewise.cli.main import main as command
 
 MODEL = workloads.Workload("regression", 300, 6, 30_000, 28)
 THREADS = joblib.cpu_count()
@@ -133,36 +137,45 @@ def written(rows, suffix, folder):
     X, y = table(rows)
     path = folder / f"data.{suffix}"
     getattr(FORMS["polars"](X).with_columns(y=y), f"write_{suffix}")(path)
-    return str(path), partial(getattr(pl, f"read_{suffix}"), path)
+    return path.name, f"import polars; frame = polars.read_{suffix}({path.name!r})"
+
+
+def python(folder, *arguments):
+    """A new process, as for anyone who uses a command."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
+    return partial(subprocess.run, [sys.executable, *arguments], **options)
 
 
 def command_fit(rows, suffix, folder):
-    """The peers read with Polars, fit and save."""
-    (path, read), workload = written(rows, suffix, folder), fitting(rows)
-
-    def by_peer(name):
-        frame = read()
-        model = fit(name, workload, frame.drop("y").to_numpy(), frame["y"].to_numpy())
-        joblib.dump(model, folder / "theirs")
-
-    arguments = f"--target y --preset plain --n-estimators {workload.stages} --max-depth 6"
-    arguments = [*arguments.split(), "--min-samples-leaf", "20", "--out", str(folder / "fitted")]
-    jobs = {name: partial(by_peer, name) for name in FITTERS}
-    return jobs | {"stagewise": partial(command, ["fit", path, *arguments])}
+    """The peers' scripts read with Polars, fit and save."""
+    (name, reading), stages = written(rows, suffix, folder), fitting(rows).stages
+    script = f"""{reading}
+import peers, pickle, types
+shape = types.SimpleNamespace(task="regression", stages={stages}, depth=6, leaves=None)
+model = peers.%s(shape, {THREADS}).fit(frame.drop("y").to_numpy(), frame["y"].to_numpy())
+pickle.dump(model, open("theirs", "wb"))"""
+    ours = f"fit {name} --target y --preset plain --n-estimators {stages} --max-depth 6"
+    ours += " --min-samples-leaf 20 --l2-regularization 1 --out fitted"
+    jobs = {each: python(folder, "-c", script % each) for each in FITTERS[1:]}
+    return jobs | {"stagewise": python(folder, "-m", "stagewise", *ours.split())}
 
 
 def command_predict(rows, suffix, folder):
-    """The peer reads with Polars, predicts, and writes the same file."""
-    (path, read), out = written(rows, suffix, folder), str(folder / "out.csv")
-    models(True)["stagewise"].save(folder / "model")
-    models(True)["xgboost"].save_model(folder / "model.ubj")
-
-    def by_xgboost():
-        found = xgboost.Booster(model_file=folder / "model.ubj").inplace_predict(read().drop("y"))
-        pl.DataFrame({"prediction": found}).write_csv(out)
-
-    arguments = ["predict", str(folder / "model"), path, "--out", out]
-    return {"stagewise": partial(command, arguments), "xgboost": by_xgboost}
+    """The peers' scripts read with Polars, predict, and write the same file."""
+    (name, reading), own = written(rows, suffix, folder), models(True)
+    own["stagewise"].save(folder / "model")
+    jobs = {
+        "stagewise": python(folder, "-m", "stagewise", "predict", "model", name, "--out", "o.csv")
+    }
+    for peer in ("xgboost", "catboost", "bonsai"):
+        (folder / peer).with_suffix(".pickle").write_bytes(pickle.dumps(own[peer]))
+        script = f"""{reading}
+import pickle
+found = pickle.load(open("{peer}.pickle", "rb")).predict(frame.drop("y"))
+polars.DataFrame(dict(prediction=found)).write_csv("o.csv")"""
+        jobs[peer] = python(folder, "-c", script)
+    return jobs
 
 
 def sized_jobs(rows, folder):

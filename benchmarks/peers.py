@@ -1,7 +1,5 @@
 """Each library at equal settings: rate 0.1, 255 bins, 20 rows a leaf, L2 of 1, no sampling."""
 
-import pandas as pd
-
 
 def stagewise(workload, threads):
     import stagewise
@@ -121,6 +119,8 @@ TAKE_SPARSE = ("stagewise", "xgboost", "lightgbm")
 
 def prepare(library, X, new):
     """The least that a peer needs done to text columns, off its clock. Returns fit options too."""
+    import pandas as pd
+
     if library == "stagewise" or not isinstance(X, pd.DataFrame):
         return X, new, {}
     both = pd.concat([X, new]).set_axis([f"c{place}" for place in range(X.shape[1])], axis=1)

@@ -154,7 +154,8 @@ def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int,
     keys = set(map(name_key, wanted))
     filled = [sum(bool(cell.strip()) for cell in row) for row in top]
     usual = Counter(filter(None, filled[len(filled) // 2 :])).most_common(1) or [(1, 0)]
-    matches = [len(keys & set(map(name_key, row))) for row in top]
+    keyed = (name_key("\0".join(row)).split("\0") for row in top)
+    matches = [len(keys.intersection(map(str.strip, row))) for row in keyed]
     is_full = [count >= max(usual[0][0] - 1, min(usual[0][0], 2)) for count in filled]
     place = max(range(len(top)), key=lambda at: (matches[at] * (1 + is_full[at]), is_full[at]))
     return place, matches[place], filled[place]

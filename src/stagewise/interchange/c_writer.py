@@ -2,7 +2,6 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Iterable
 from importlib.resources import files
 from string import Template
@@ -86,7 +85,7 @@ def _expression(step: Step, numbers: dict[Step, int], prefix: str) -> str:
 def _double(value: float) -> str:
     """In hexadecimal, which every compiler must read exactly."""
     if math.isfinite(value):
-        return re.sub(r"\.?0*p", "p", float(value).hex())
+        return float(value).hex()
     return "NAN" if math.isnan(value) else "-" * (value < 0) + "HUGE_VAL"
 
 
@@ -105,7 +104,7 @@ def _items(items: Iterable[str], filler: str = "0") -> str:
     """C has no empty arrays."""
     listed = list(items) or [filler]
     lines = (", ".join(listed[first : first + 4]) for first in range(0, len(listed), 4))
-    return "{\n" + textwrap.indent(",\n".join(lines), "    ") + "\n}"
+    return "{\n    " + ",\n    ".join(lines) + "\n}"
 
 
 def _tables(step: Step, name: str) -> str:
@@ -136,4 +135,4 @@ def _splits(trees: Trees) -> tuple[list[str], list[int]]:
         trees.right,
     ]
     rows = zip(map(_double, thresholds.tolist()), *(each.tolist() for each in arrays), strict=True)
-    return ["{{{}, {}, {}, {}, {{{}, {}}}}}".format(*row) for row in rows], sets
+    return list(map("{%s, %d, %d, %d, {%d, %d}}".__mod__, rows)), sets

@@ -163,7 +163,8 @@ def _trees(model: Model, features: _Features) -> Trees:
     is_crossed = np.isin(forest.features, crosses)
     distinct, places = np.unique(thresholds[is_crossed], return_inverse=True)
     passes = lambda sums: cross_value(sums, 0.0, (0.0, 0.0, 1.0, 1.0)) <= distinct  # noqa: E731
-    thresholds[is_crossed] = largest_passing(passes, len(distinct))[places]
+    if len(distinct):
+        thresholds[is_crossed] = largest_passing(passes, len(distinct))[places]
     firsts, counts = forest.starts[:-1], model.category_counts
     left, right = (
         np.where(

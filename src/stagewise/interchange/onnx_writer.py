@@ -76,7 +76,11 @@ class _Graph:
 
     def node(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or next(self.names)
-        self.nodes.append(self.onnx.helper.make_node(operator, inputs, [output], **attributes))
+        lists = {name: each for name, each in attributes.items() if isinstance(each, np.ndarray)}
+        others = {name: each for name, each in attributes.items() if name not in lists}
+        self.nodes.append(self.onnx.helper.make_node(operator, inputs, [output], **others))
+        for name, integers in lists.items():  # The helper would check each one's type.
+            self.nodes[-1].attribute.add(name=name, type="INTS", ints=integers.tolist())
         return output
 
     def column(self, matrix: str, place: int) -> str:
@@ -155,28 +159,24 @@ class _Graph:
         )
         served = np.repeat(trees.first_outputs, np.diff(starts, append=len(trees.values)))
         attributes = {
-            "tree_roots": roots.tolist(),
+            "tree_roots": roots,
             "nodes_featureids": np.pad(
                 trees.feature_numbers, (0, len(lone)), constant_values=len(trees.features)
-            ).tolist(),
+            ),
             "nodes_splits": self.tensor(np.pad(trees.thresholds, (0, len(lone)))),
             "nodes_modes": self.tensor(np.where(is_set, BRANCH_MEMBER, BRANCH_LEQ), np.uint8),
             "nodes_missing_value_tracks_true": (
                 ~np.pad(trees.missing_right, (0, len(lone))) & ~is_set
-            )
-            .astype(int)
-            .tolist(),
-            "leaf_targetids": [*served.tolist(), 0],
+            ).astype(int),
+            "leaf_targetids": np.append(served, 0),
             "leaf_weights": self.tensor(np.append(trees.values[:, place], 0)),
         }
         for branch, children in (
             ("true", np.where(is_set, right, left)),
             ("false", np.where(is_set, left, right)),
         ):
-            attributes[f"nodes_{branch}leafs"] = (children < 0).astype(int).tolist()
-            attributes[f"nodes_{branch}nodeids"] = np.where(
-                children < 0, -1 - children, children
-            ).tolist()
+            attributes[f"nodes_{branch}leafs"] = (children < 0).astype(int)
+            attributes[f"nodes_{branch}nodeids"] = np.where(children < 0, -1 - children, children)
         if trees.right_codes:
             members = [
                 code for codes in trees.right_codes.values() for code in (*(codes or [-1]), np.nan)

@@ -27,6 +27,7 @@ from stagewise.runtime.structs import Struct
 
 MOST_COUNTED_EDGES = 12  # So few are quicker to count, and get no guide.
 BUCKETS_PER_EDGE = 6
+MOST_HALVINGS = 25
 FAR = 1e300
 # Buckets widen with the distance from `low`, unless `lift` is as large as the whole range.
 # `candidates` is the most bins that a bucket's values can be in.
@@ -89,11 +90,13 @@ def _try_lift(edges: Edges, feature: int, halvings: int) -> int:
 def make_guides(edges: Edges) -> None:
     for feature in range(len(edges.guides)):
         if len(edges_of(edges, feature)) > MOST_COUNTED_EDGES:
-            best, fewest = 0, _try_lift(edges, feature, 0)
-            for halvings in range(4, 25, 4):
-                fullest = _try_lift(edges, feature, halvings) if fewest > 1 else fewest
-                best, fewest = where(fullest < fewest, halvings, best), minimum(fullest, fewest)
-            _try_lift(edges, feature, best)
+            best, fewest, tried = 0, _try_lift(edges, feature, 0), 0
+            while fewest > 2 and tried < MOST_HALVINGS:
+                tried += 5
+                fullest = _try_lift(edges, feature, tried)
+                best, fewest = where(fullest < fewest, tried, best), minimum(fullest, fewest)
+            if best != tried:
+                _try_lift(edges, feature, best)
 
 
 @helper

@@ -144,7 +144,7 @@ def search(work: Workspace) -> None:
 @kernel
 def restore_bins(layout: Layout, tree: Tree) -> None:
     """Turn splits between merged bins into the same splits between the original ones."""
-    for number in range(tree.split_count if len(layout.merged_ends) else 0):
+    for number in range(tree.split_count):
         split = tree.splits[number]
         place = layout.merged_starts[split.feature]
         split.bin = layout.merged_ends[place + minimum(split.bin, layout.bin_counts[split.feature])]

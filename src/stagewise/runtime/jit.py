@@ -79,18 +79,19 @@ class Kernel(Generic[Arguments, Result]):
         return compiled
 
     @cached_property
-    def _call(self) -> Callable[..., Result]:
+    def direct(self) -> Callable[..., Result]:
+        """The quickest way to call it from Python: with addresses for structs, and no arrays."""
         words = [kind for parameter in self.parameters for kind in _c_types(parameter)]
         result = None if self.result == types.none else _c_types(self.result)[0]
         return ctypes.CFUNCTYPE(result, *words)(self.address)
 
     def __call__(self, *arguments: Arguments.args, **_keywords: Arguments.kwargs) -> Result:
         if not self._takes_arrays:
-            return self._call(*arguments)
+            return self.direct(*arguments)
         words: list[Any] = []
         for kind, argument in zip(self.parameters, arguments, strict=True):
             words += kind.describe(cast(Any, argument)) if isinstance(kind, Span) else [argument]
-        return self._call(*words)
+        return self.direct(*words)
 
     def on_demand(self) -> Callable[Arguments, Result]:
         """A way to call it that is not compiled with the caller. Python must `link` it first.

@@ -168,11 +168,12 @@ class Team:
             if seen != self.board.jobs:
                 _serve(shares, thread)
                 seen = self.board.jobs
-            time.sleep(NAP_SECONDS)
+            else:
+                time.sleep(NAP_SECONDS)
 
     def run(self, task: Kernel[[State, int, int], None], state: State, tasks: int) -> None:
         """Run `task(state, number, thread)` for each number below `tasks`."""
-        _lead(self.board, task.address, state.address, tasks, self.size)
+        _lead.direct(self.board.address, task.address, state.address, tasks, self.size)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Apply a Python function that mostly runs without the GIL."""

@@ -37,11 +37,13 @@ class Features:
     @property
     def are_single(self) -> NDArray[np.bool_]:
         """For each feature, whether a float32 holds its values exactly."""
-        return np.isin(self.sources["kind"], (FLOAT32, UINT8, CROSS))
+        return np.array([kind in (FLOAT32, UINT8, CROSS) for kind in self.sources["kind"].tolist()])
 
     def crossing(self, features: Sequence[int], frames: Sequence[float]) -> Sources:
         """What stands for the vector of a cross in `extended`, and takes no memory for its rows."""
-        return np.append(self.sources[list(features)], np.array(frames, float).view(SOURCE))
+        words = self.sources.view(np.int64).reshape(len(self.sources), -1)
+        parts = words[features[0]], words[features[1]], np.array(frames, float).view(np.int64)
+        return np.concatenate(parts).view(SOURCE)
 
     def select(self, features: Any) -> Self:
         if self.sparse is not None:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.kernels.maths import draw
-from stagewise.kernels.sorting import order_key
+from stagewise.kernels.hashing import mix_in
 from stagewise.runtime.spans import Floats, Indices, Integers
 from stagewise.tables.features import Features
 
@@ -17,7 +16,7 @@ MARKED_FEATURES = 24
 def row_keys(vectors: Iterable[NDArray[Any]], count: int) -> Integers:
     keys = np.zeros(count, np.int64)
     for vector in vectors:
-        keys = draw(keys, order_key(vector.astype(np.float64)))
+        mix_in(keys, np.ascontiguousarray(vector, np.float64))
     return keys
 
 

@@ -143,7 +143,8 @@ class CpuBackend:
         if width > 1:
             spreads = _spreads(list(map(max, *summary[:width])))
         set_leaf_precision(self.leaf_fixed, *spreads)
-        work.layout = self.layouts[key % len(self.layouts)]
+        if len(self.layouts) > 1:
+            work.layout = self.layouts[key % len(self.layouts)]
         work.sample_key, work.sample_limit = key, math.ceil(fraction * EVERY_ROW)
         for held in self.sets:
             held.rows.output = output
@@ -151,7 +152,8 @@ class CpuBackend:
     def accept_splits(self) -> None:
         if self.reduction:
             self.reduction.check()
-        restore_bins(self.work.layout, self.tree)
+        if len(self.layouts) > 1:
+            restore_bins(self.work.layout, self.tree)
 
     def sum_leaves(self) -> None:
         for held in self.sets:
