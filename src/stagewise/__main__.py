@@ -1,3 +1,3 @@
-from stagewise.cli.main import main
+from stagewise.cli.main import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -9,7 +9,7 @@ import re
 import sys
 import unicodedata
 import zlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from stagewise.cli.text_rows import Rows, TextRows
 from stagewise.runtime.spans import Integers
 
 SEPARATORS = ",;\t|"
@@ -27,48 +28,6 @@ CELLS_PER_READ = 1 << 18
 LONGEST_CELL = 1 << 24
 _TOTALS = "(grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|合计|合計|جمع( کل)?"
 TOTAL = rf"(?i)^\s*({_TOTALS})\s*:?\s*$"
-
-Rows = Iterator[list[str]]
-
-
-class TextRows(Rows):
-    """A text file's rows. Polars can take a stretch of them that leaves nothing to interpret."""
-
-    def __init__(self, lines: IO[str], separator: str, is_strict: bool) -> None:
-        lines.seek(0)
-        self.lines, self.separator, self.waiting = lines, separator, deque[str]()
-        self.reader = csv.reader(
-            self._lines(), delimiter=separator, skipinitialspace=True, strict=is_strict
-        )
-
-    def _lines(self) -> Iterator[str]:
-        while line := self.waiting.popleft() if self.waiting else self.lines.readline():
-            yield line
-
-    def __next__(self) -> list[str]:
-        return next(self.reader)
-
-    def plain_frame(self, schema: dict[str, Any], size: int) -> pl.DataFrame | None:
-        """Up to `size` rows, unless they have quotes, padding, lone returns or other widths."""
-        if self.waiting:
-            return None
-        lines, separator = list(islice(self.lines, size)), self.separator
-        text = "".join(lines).replace("\r\n", "\n")
-        is_plain = lines and not any(
-            mark in text for mark in ('"', "\r", "\ufeff", f"{separator} ", "\n ")
-        )
-        if (
-            is_plain
-            and text[0] not in " \n"
-            and {line.count(separator) for line in lines} == {len(schema) - 1}
-        ):
-            frame = pl.read_csv(
-                text.encode(), has_header=False, schema=schema, separator=separator, quote_char=None
-            )
-            if len(frame) == len(lines):
-                return frame.fill_null("")
-        self.waiting.extend(lines)
-        return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NoReturn
 
 import polars as pl
@@ -124,6 +124,11 @@ class Interpreter:
         text = numbers.in_ascii(self.cells.columns[place].str.strip_chars())
         return _without(text, [*MISSING_WORDS, *self.missing])
 
+    @cached_property
+    def _floats(self) -> pl.DataFrame:
+        """All columns at once, so that Polars can use its threads."""
+        return pl.DataFrame(self.cells.columns).select(pl.all().cast(pl.Float64, strict=False))
+
     def _plain_numbers(self, place: int) -> pl.Series | None:
         """The quick way, for numbers that a program wrote."""
         raw = self.cells.columns[place]
@@ -131,12 +136,16 @@ class Interpreter:
             SPREADSHEET_ERRORS
         ):
             return None
-        values = numbers.cast(raw)
+        values = numbers.cast(raw, self._floats.to_series(place))
         if (values.has_nulls() and values.null_count() != (raw == "").sum()) or _could_be_thousands(
             raw
         ):
             return None
-        if place not in self.settled and values.dtype.is_float() and (values % 1 > 0).any():
+        if (
+            place not in self.settled
+            and values.dtype.is_float()
+            and (values.floor() < values).any()
+        ):
             self.settled[place] = "point"
         return values
 
@@ -218,7 +227,7 @@ def _are_truths(text: pl.Series) -> bool:
 
 def _are_codes(text: pl.Series) -> bool:
     """Whether digits are labels such as 007: padded to one width, or too often to be a slip."""
-    padded = text.str.contains(r"^0\d+$").sum()
+    padded = not text.head(100).str.contains("[.,]").any() and text.str.contains(r"^0\d+$").sum()
     if not padded or text.str.contains("[.,]").any():
         return False
     lengths = text.str.len_bytes()

@@ -1,5 +1,6 @@
 """How the command starts and ends. Nothing heavy is imported until its arguments are parsed."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -27,6 +28,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, ImportError) as error:
         return _fail(str(error))
     return 0
+
+
+def run() -> int:
+    """As a process. Collecting garbage at exit would take a tenth of a short command's time."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def _fail(message: str, status: int = 1) -> int:

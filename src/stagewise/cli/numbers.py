@@ -56,12 +56,11 @@ def parse(text: pl.Series, decimal: str) -> pl.Series:
     is_percent = text.str.ends_with("%")
     if is_percent.any():
         return plain.cast(pl.Float64) / (1 + 99 * is_percent.cast(pl.Int64))
-    return cast(plain)
+    return cast(plain, plain.cast(pl.Float64, strict=False))
 
 
-def cast(text: pl.Series) -> pl.Series:
-    """Numbers as a program writes them; null where a value is not one."""
-    floats = text.cast(pl.Float64, strict=False)
+def cast(text: pl.Series, floats: pl.Series) -> pl.Series:
+    """Numbers as a program writes them; null where a value is not one. `floats` is its cast."""
     if not (floats.abs() >= 2**53).any():
         return floats
     integers = text.cast(pl.Int64, strict=False)

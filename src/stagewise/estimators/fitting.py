@@ -102,10 +102,7 @@ def _fit_draft(
         checkpoints[0].open(draft, fingerprint(problem, parameters)) if checkpoints else journal
     )
     useful_threads = 1 + rows.table.row_count * rows.table.column_count // CELLS_PER_THREAD
-    threads, seed = (
-        min(thread_count(parameters["n_jobs"]), useful_threads),
-        parameters["random_state"],
-    )
+    threads = min(thread_count(parameters["n_jobs"]), useful_threads) if useful_threads > 1 else 1
     is_plain = parameters["preset"] == "plain"
     units = np.ones(loss.outputs) if is_plain else loss.penalty_units(problem.training, shards)
     units = np.where(units > 0, units, 1.0)
@@ -115,7 +112,7 @@ def _fit_draft(
             loss,
             problem.constraints,
             units,
-            seed,
+            parameters["random_state"],
             team,
             shards,
             listeners,
