@@ -25,8 +25,9 @@ def area_words(height: int) -> int:
 
 
 @helper
-def keys_of(area: Integers, cells: Integers, lane: int) -> Integers:
-    return area[len(cells) + lane * (len(cells) // BIN_WORDS) :]
+def keys_of(work: Workspace, tile: int, area: Integers, lane: int) -> Integers:
+    height = work.layout.tiles[tile].codes
+    return area[height * (BIN_WORDS + lane) :]
 
 
 @kernel
@@ -41,27 +42,32 @@ def sort_categories(
 ) -> int:
     """Start `area` with a tile of the categories that have rows, in order. Returns its height."""
     bits, layout, tallest = work.fixed.count_bits, work.layout, 0
+    step = layout.tiles[tile].step
     mean = gradient / maximum(unpack(packed, bits)[0], 1)  # Taken off, to spare the keys' digits.
     for lane in range(LANES):
         if not lanes >> lane & 1:
             continue
-        keys, own, present = keys_of(area, cells, lane), cells[cell_of(lane) :], 0
+        keys, own, present = (
+            keys_of(work, tile, area, lane),
+            cells[layout.lane_starts[tile][lane] :],
+            0,
+        )
         codes = layout.bin_counts[layout.features[tile][lane]] + 1
         least = work.growth.min_rows if codes > MOST_PLACED_FREELY else 1
         for code in range(codes):
             keys[present] = code
-            present += unpack(own[code * BIN_WORDS + 1], bits)[1] >= least
+            present += unpack(own[code * step + 1], bits)[1] >= least
         for place in range(present):
-            cell = own[keys[place] * BIN_WORDS :]
+            cell = own[keys[place] * step :]
             keys[place] |= order_key(cell[0] / unpack(cell[1], bits)[0] - mean) & ~CODE_MASK
-        sort(keys[:present], keys_of(area, cells, LANES), CODE_BITS)
+        sort(keys[:present], keys_of(work, tile, area, LANES), CODE_BITS)
         for word in range(tallest * BIN_WORDS, present * BIN_WORDS, BIN_WORDS):
             store(area, word, full(BIN_WORDS, 0))
         for place in range(present):
             store(
                 area,
                 place * BIN_WORDS + cell_of(lane),
-                load(own, (keys[place] & CODE_MASK) * BIN_WORDS, 2),
+                load(own, (keys[place] & CODE_MASK) * step, 2),
             )
         tallest = maximum(tallest, present)
     return tallest

@@ -112,7 +112,7 @@ def grow(growth: Growth, search: int, back_end: int, rounds: int) -> bool:
 def harvest(growth: Growth, tree: Tree) -> None:
     """Write out the splits level by level, so that the tree does not show how it was batched."""
     queue, waiting = growth.frontier, 1 if growth.nodes[0].left else 0
-    queue[0] = tree.splits[0].leaf = tree.split_count = tree.set_bytes = 0
+    queue[0] = growth.nodes[0].leaf = tree.splits[0].leaf = tree.split_count = tree.set_bytes = 0
     tree.counts[0] = growth.candidates[0].left_count + growth.candidates[0].right_count
     while tree.split_count < waiting:
         number = tree.split_count
@@ -121,7 +121,7 @@ def harvest(growth: Growth, tree: Tree) -> None:
         for side in range(2):
             child = growth.nodes[queue[number]].left + side
             leaf = number + 1 if side else tree.splits[number].leaf
-            tree.counts[leaf] = growth.nodes[child].count
+            tree.counts[leaf], growth.nodes[child].leaf = growth.nodes[child].count, leaf
             if growth.nodes[child].left:
                 queue[waiting], tree.splits[waiting].leaf = child, leaf
                 waiting += 1

@@ -25,9 +25,12 @@ from stagewise.runtime.spans import (
 from stagewise.runtime.structs import Struct
 
 # `left` is the first of a node's two children, or 0. `key` names the node's random choices, by
-# its path from the root. Gradients and hessians are sums in the back end's fixed point.
+# its path from the root. Gradients and hessians are sums in the back end's fixed point. `leaf` is
+# its number in the finished tree.
 _SUMS = ("gradient", "hessian", "count")
-NODE = np.dtype([(name, np.int64) for name in ("depth", "left", "key", "searchable", *_SUMS)])
+NODE = np.dtype(
+    [(name, np.int64) for name in ("depth", "left", "key", "searchable", "leaf", *_SUMS)]
+)
 CANDIDATE = np.dtype(
     [("gain", np.float64)]
     + [(name, np.int64) for name in ("feature", "bin", "missing_right", "set_bytes")]

@@ -41,7 +41,7 @@ from stagewise.kernels.workspace import (
     tile_of,
 )
 from stagewise.runtime.jit import helper, kernel
-from stagewise.runtime.spans import Bytes, Indices, Integers, prefetch, view
+from stagewise.runtime.spans import Bytes, Indices, Integers, Shorts, prefetch, view
 
 CHUNK_ROWS = NARROW_ROWS // 2
 # A thread's staging area, in words: a narrow tile for each of a block's, and then runs, which are
@@ -132,17 +132,25 @@ def _add_narrow(cells: Integers, run: Integers, word: int, values: Integers, lan
 
 
 @helper
-def _add_wide(cells: Integers, codes: Bytes, values: Integers, lanes: int, width: int) -> None:
+def _add_wide(cells: Integers, codes: Bytes, values: Integers, lanes: int) -> None:
     for row in range(GROUP):
         pair = load(values, 2 * row, 2)
         for lane in range(LANES):
             if lane < lanes:
-                if width == 1:
-                    code = codes[row * 8 + lane]
-                else:
-                    code = view(codes, np.uint16)[(lane >> 2) * RUN * 4 + row * 4 + (lane & 3)]
-                cell = code * BIN_WORDS + cell_of(lane)
+                cell = codes[row * 8 + lane] * BIN_WORDS + cell_of(lane)
                 store(cells, cell, load(cells, cell, 2) + pair)
+
+
+@helper
+def _add_tall(
+    cells: Integers, codes: Shorts, values: Integers, step: int, starts: Integers
+) -> None:
+    """For codes of two bytes. `starts` has each lane's."""
+    for lane in range(len(starts)):
+        own, run = cells[starts[lane] :], codes[(lane >> 2) * RUN * 4 + (lane & 3) :]
+        for row in range(GROUP):
+            cell = run[row * 4] * step
+            store(own, cell, load(own, cell, 2) + load(values, 2 * row, 2))
 
 
 @kernel
@@ -165,7 +173,7 @@ def _add_rows(
     row_words, stride = work.layout.row_words[block.start :], block.stride
     lanes, width, values = tile.lanes, tile.width, staging[VALUES:]
     run = staging[CODES + tile.word * RUN :]
-    word = run[0]
+    word, starts = run[0], work.layout.lane_starts[tile_number][:lanes]
     fetched, pace = 0, minimum(GROUP, (len(upcoming) * GROUP + count) // (count + 1))
     for first in range(0, count, GROUP):
         stop = minimum(fetched + pace, len(upcoming))
@@ -179,11 +187,11 @@ def _add_rows(
         elif narrow:
             word = _add_narrow(cells, run[first:], word, values[first:], lanes)
         elif width == 2:
-            _add_wide(cells, codes, values[2 * first :], lanes, 2)
+            _add_tall(cells, view(codes, np.uint16), values[2 * first :], tile.step, starts)
         elif lanes == LANES:
-            _add_wide(cells, codes, values[2 * first :], LANES, 1)
+            _add_wide(cells, codes, values[2 * first :], LANES)
         else:
-            _add_wide(cells, codes, values[2 * first :], lanes, 1)
+            _add_wide(cells, codes, values[2 * first :], lanes)
 
 
 @helper

@@ -7,10 +7,10 @@ import numpy as np
 
 from stagewise.kernels.codes import SPARSE, above, code_mask, mark_entries, member, read_code
 from stagewise.kernels.maths import draw
-from stagewise.kernels.simd import gather, lane_bits, load, look_up, store
+from stagewise.kernels.simd import convert, gather, lane_bits, load, look_up, store
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import helper, kernel
-from stagewise.runtime.spans import Bytes, Indices
+from stagewise.runtime.spans import Bytes, Indices, view
 
 DRAW_BITS = 15  # So that one hash serves four rows.
 EVERY_ROW = 1 << DRAW_BITS
@@ -64,10 +64,14 @@ def _sides(
     """A bit for each of a group's rows that goes right."""
     if width == 1 and not len(members):
         return int(lane_bits(above(gather(run, rows, GROUP), last_left, missing_right, -1)))
-    sides = 0
-    for place in range(GROUP):
-        sides |= _goes_right(rows[place], run, width, last_left, missing_right, members) << place
-    return sides
+    if width == 1:
+        codes = convert(gather(run, rows, GROUP), np.int32)
+    else:
+        codes = convert(gather(view(run, np.uint16), rows, GROUP), np.int32)
+    if not len(members):
+        return int(lane_bits(above(codes, last_left, missing_right, 65535)))
+    words = gather(view(members, np.int32), codes >> 5, GROUP)
+    return int(lane_bits(words >> (codes & 31) & 1 == 1))
 
 
 @helper
@@ -98,32 +102,49 @@ def _divide(
 
 
 @kernel
-def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
+def _partition(work: Workspace, number: int, stripe: int) -> None:
     growth, codes = work.growth, work.layout.codes
-    for place in range(growth.batch_size):
-        number = growth.batch[place]
-        node, split = growth.nodes[number], growth.candidates[number]
-        start, stop = work.ranges[number][2 * stripe], work.ranges[number][2 * stripe + 1]
-        source, target = (
-            work.rows[node.depth & 1][start:stop],
-            work.rows[~node.depth & 1][start:stop],
+    node, split = growth.nodes[number], growth.candidates[number]
+    start, stop = work.ranges[number][2 * stripe], work.ranges[number][2 * stripe + 1]
+    source, target = (
+        work.rows[node.depth & 1][start:stop],
+        work.rows[~node.depth & 1][start:stop],
+    )
+    run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
+    members = growth.category_sets[number][: split.set_bytes]
+    last_left, missing_right = split.bin, split.missing_right
+    if width == SPARSE and start < stop:
+        first, run, width = work.stripe_starts[stripe], work.marks, 1
+        marks = run[first : work.stripe_starts[stripe + 1]]
+        last_left = missing_right = mark_entries(
+            codes, split.feature, last_left, missing_right, first, marks
         )
-        run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
-        members = growth.category_sets[number][: split.set_bytes]
-        last_left, missing_right = split.bin, split.missing_right
-        if width == SPARSE and start < stop:
-            first, run, width = work.stripe_starts[stripe], work.marks, 1
-            marks = run[first : work.stripe_starts[stripe + 1]]
-            last_left = missing_right = mark_entries(
-                codes, split.feature, last_left, missing_right, first, marks
-            )
-        if width == 1 and not len(members):  # The common case, in a loop of its own.
-            count = _divide(
-                source, target, work.shuffles, run, 1, last_left, missing_right, members[:0]
-            )
-        else:
-            count = _divide(
-                source, target, work.shuffles, run, width, last_left, missing_right, members
-            )
-        left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
-        left[0], left[1], right[0], right[1] = start, start + count, start + count, stop
+    if width == 1 and not len(members):  # The common case, in a loop of its own.
+        count = _divide(
+            source, target, work.shuffles, run, 1, last_left, missing_right, members[:0]
+        )
+    else:
+        count = _divide(
+            source, target, work.shuffles, run, width, last_left, missing_right, members
+        )
+    left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
+    left[0], left[1], right[0], right[1] = start, start + count, start + count, stop
+
+
+@kernel
+def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
+    for place in range(work.growth.batch_size):
+        _partition(work, work.growth.batch[place], stripe)
+
+
+@kernel
+def label_task(work: Workspace, stripe: int, _thread: int) -> None:
+    """Make a finished tree's last splits, and note each row's leaf."""
+    for number in range(work.growth.node_count):
+        node, ranges, leaves = work.growth.nodes[number], work.ranges[number], work.leaves
+        if not node.left:
+            rows, leaf = work.rows[node.depth & 1], node.leaf
+            for place in range(ranges[2 * stripe], ranges[2 * stripe + 1]):
+                leaves[rows[place]] = leaf
+        elif not work.is_divided[number]:
+            _partition(work, number, stripe)

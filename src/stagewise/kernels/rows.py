@@ -54,6 +54,7 @@ class Rows(Struct):
     tree: Tree = UNSET
     output: int = 0  # The first that the tree serves.
     leaves: Indices = UNSET
+    has_leaves: bool = False  # Whether they are noted already.
     leaf_sums: IntegerCube = UNSET  # By thread and output: each leaf's two sums, if wanted.
     leaf_scratch: IndexMatrix  # By thread.
     scratch: FloatMatrix  # By thread: a block of rows for each output, and nine more.
@@ -77,14 +78,15 @@ def block_targets(rows: Rows, output: int, first: int) -> Floats:
 @kernel
 def leaves_task(rows: Rows, task: int, thread: int) -> None:
     """Note each row's leaf in the new tree, and add its gradient and hessian to that leaf's."""
-    tree, found, leaves = rows.tree, rows.leaf_scratch[thread], rows.leaves
+    tree, scratch, leaves = rows.tree, rows.leaf_scratch[thread], rows.leaves
     pairs, splits = view(rows.scratch[thread], np.int64), tree.splits[: tree.split_count]
     start, stop = task_range(rows, task)
     for first in range(start, stop, BLOCK_ROWS):
         count = minimum(BLOCK_ROWS, stop - first)
-        find_leaves(rows.codes, splits, tree.category_sets, first, count, found)
-        for row in range(0, BLOCK_ROWS, WIDTH):
-            store(leaves, first + row, load(found, row, WIDTH))
+        found = leaves[first:]
+        if not rows.has_leaves:
+            find_leaves(rows.codes, splits, tree.category_sets, first, count, scratch)
+            store(found, 0, load(scratch, 0, BLOCK_ROWS))
         for output in range(len(tree.values) if len(rows.leaf_sums) else 0):
             stored, sums = rows.gradients[rows.output + output], rows.leaf_sums[thread][output]
             for row in range(0, BLOCK_ROWS, WIDTH):

@@ -41,7 +41,10 @@ def sum_lane(cells: Integers, lane: int, first: int, last: int) -> tuple[int, in
 def node_sums(work: Workspace, number: int, tile: int) -> tuple[int, int]:
     """A node's two words. The root's are not known before its histogram is."""
     if number == 0:
-        return sum_lane(tile_of(work, 0, tile), 0, 0, work.layout.tiles[tile].height - 1)
+        layout, cells, sums = work.layout, tile_of(work, 0, tile), full(2, 0)
+        for code in range(layout.bin_counts[layout.features[tile][0]] + 1):
+            sums += load(cells, code * layout.tiles[tile].step, 2)
+        return sums[0], sums[1]
     node = work.growth.nodes[number]
     return node.gradient, (node.hessian << work.fixed.count_bits) + node.count
 
@@ -167,7 +170,7 @@ def search_categories(work: Workspace, node: int, side: int, tile: int, thread: 
     if lane >= 0:
         left = sum_lane(ordered, lane, 0, best.bin)
         set_sides(best, left, gradient, packed, work.fixed.count_bits)
-        write_category_set(work, place, ordered, lane, keys_of(area, cells, lane))
+        write_category_set(work, place, ordered, lane, keys_of(work, tile, area, lane))
 
 
 _search_categories = search_categories.on_demand()

@@ -113,11 +113,14 @@ def _divide_rows(work: Workspace) -> None:
     if growth.batch_size == 0:
         for slot in range(len(work.owner_of)):
             work.owner_of[slot] = -1
+        for node in range(len(work.is_divided)):
+            work.is_divided[node] = 0
         spread(work.board, sample_task, work, stripes, stripes)
         _add_job(work, 0, -1)
     else:
         for place in range(growth.batch_size):
             rows += _rows_of(work, growth.batch[place])
+            work.is_divided[growth.batch[place]] = 1
         spread(work.board, partition_task, work, stripes, rows // PARTITION_ROWS_PER_THREAD)
         _plan_jobs(work)
 

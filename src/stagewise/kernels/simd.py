@@ -220,7 +220,7 @@ def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @primitive(lambda span, places, count: Lanes(span.dtype, count.literal_value)(span, places, count))
 def gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`gather(span, places, count)`: the items at the first `count` places, by plain loads."""
+    """`gather(span, places, count)`: the items at `count` places, from a span or from lanes."""
     (span, places, _), result = signature.args, context.get_value_type(signature.return_type)(None)
 
     def read(kind: Any, value: Any, index: Any) -> Any:
@@ -229,7 +229,10 @@ def gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(builder.bitcast(address, pointer), align=1)
 
     for lane in range(signature.return_type.count):
-        place = read(places, values[1], WORD(lane))
+        if isinstance(places, Lanes):
+            place = builder.extract_element(values[1], _INDEX(lane))
+        else:
+            place = read(places, values[1], WORD(lane))
         item = read(span, values[0], context.cast(builder, place, places.dtype, types.int64))
         result = builder.insert_element(result, item, _INDEX(lane))
     return result

@@ -40,8 +40,11 @@ def _integers(*names: str) -> np.dtype[np.void]:
     return np.dtype([(name, np.int64) for name in names])
 
 
-# `start` is in a slot and `word` in the block's row. `categorical` has a bit for each lane.
-TILE = _integers("start", "height", "lanes", "width", "word", "categorical")
+# `start` is in a slot and `word` in the block's row. `categorical` has a bit for each lane. `step`
+# is the words from a bin to the next: BIN_WORDS, or 2 where each lane has a run of its own. That
+# is for features of many categories, which differ greatly in height and are sorted before a scan.
+# `height` is the tile's size in BIN_WORDS, and `codes` the most that any lane has.
+TILE = _integers("start", "height", "lanes", "width", "word", "categorical", "step", "codes")
 # A sparse block has no words, and its `lanes` stand for the cost of a row.
 BLOCK = _integers("start", "stride", "words", "lanes", "first_tile", "stop_tile", "cells")
 # Sum the rows of node `built`. If `derived` is a node, its slot holds their parent: subtract.
@@ -65,6 +68,7 @@ class Layout(Struct):
     tiles: Tiles
     blocks: Blocks
     features: IntegerMatrix  # By tile and lane.
+    lane_starts: IntegerMatrix  # By tile and lane: where its first cell is.
     varying: Integers  # The features that are in a tile, in order.
     row_words: Integers
     row_count: int
@@ -92,6 +96,8 @@ class Workspace(Struct):
     marks: Bytes  # By row, for splits on sparse features.
     rows: IndexMatrix  # By the parity of a node's depth.
     ranges: IndexMatrix  # By node: each stripe's start and stop in `rows`.
+    is_divided: Bytes  # By node: whether its children have ranges.
+    leaves: Indices  # By row, if they are read off the ranges.
 
     pool: IntegerMatrix
     slot_of: Indices  # By node; -1 for none.

@@ -15,7 +15,7 @@ from stagewise.kernels import rows as passes
 from stagewise.kernels.codes import SPARSE, padded, set_size
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import Growth, Tree
-from stagewise.kernels.partition import EVERY_ROW
+from stagewise.kernels.partition import EVERY_ROW, label_task
 from stagewise.kernels.search import restore_bins, search
 from stagewise.kernels.workspace import Workspace
 from stagewise.losses.base import Loss
@@ -27,6 +27,10 @@ from stagewise.tables.binning import Binning, encode
 
 CELLS_BETWEEN_INTERRUPTS = 1 << 28
 MOST_COARSE_WEIGHT_RATIO = 256
+# Past this many plain splits, applying each to all rows is slower than finishing the partition.
+MOST_SWEPT_SPLITS = 128
+SET_BYTES_PER_SPLIT = 12
+SPARSE_SPLIT_COST = 8
 
 
 class CpuBackend:
@@ -68,6 +72,7 @@ class CpuBackend:
             self.training.codes, self.training.count, varying, team
         )
         self.layout = self.layouts[0]
+        self.split_cost = 1 if self.layout.blocks["words"].all() else SPARSE_SPLIT_COST
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
 
     def _weights_are_alike(self, weights: Floats | None) -> bool:
@@ -154,11 +159,17 @@ class CpuBackend:
             self.reduction.check()
         if len(self.layouts) > 1:
             restore_bins(self.work.layout, self.tree)
+        tree, work = self.tree, self.work
+        cost = tree.split_count * self.split_cost + tree.set_bytes / SET_BYTES_PER_SPLIT
+        if cost > MOST_SWEPT_SPLITS and work.sample_limit == EVERY_ROW:
+            self.team.run(label_task, work, len(work.stripe_starts) - 1)
+            self.training.leaves, self.training.has_leaves = work.leaves, True
 
     def sum_leaves(self) -> None:
         for held in self.sets:
             held.run(passes.leaves_task)
         leaves, rows = self.tree.split_count + 1, self.training
+        rows.has_leaves = False
         if self.shards.size > 1:
             sums = rows.leaf_sums[:, :, : 2 * leaves]
             sums[0], sums[1:] = self.shards.sum(sums.sum(axis=0)), 0

@@ -35,7 +35,7 @@ def build_layout(
     varying: Integers,
     team: Team,
 ) -> Layout:
-    tiles, features = _make_tiles(codes.widths, bin_counts, categorical, varying)
+    tiles, features, lane_starts = _make_tiles(codes.widths, bin_counts, categorical, varying)
     blocks = _make_blocks(tiles, padded(row_count))
     sparse_blocks, entry_starts, entry_cells = _make_sparse_blocks(
         codes, row_count, tiles, features, team.size
@@ -46,6 +46,7 @@ def build_layout(
         tiles=tiles,
         blocks=np.concatenate([blocks, sparse_blocks]),
         features=features,
+        lane_starts=lane_starts,
         varying=varying,
         row_words=aligned_zeros(int(blocks["stride"].sum()) * padded(row_count) + 1, np.int64),
         row_count=row_count,
@@ -58,21 +59,25 @@ def build_layout(
 
 def _make_tiles(
     widths: Integers, bin_counts: Integers, categorical: NDArray[np.bool_], varying: Integers
-) -> tuple[Tiles, IntegerMatrix]:
+) -> tuple[Tiles, IntegerMatrix, IntegerMatrix]:
     """Like features share a tile, which is as tall as the tallest of them."""
     order = varying[np.lexsort((-bin_counts[varying], categorical[varying], widths[varying]))]
-    groups = []
-    for _, alike in groupby(order.tolist(), widths.__getitem__):
+    has_runs, groups = categorical & (widths == 2), []
+    for _, alike in groupby(order.tolist(), (widths + has_runs).__getitem__):
         members = list(alike)
         groups += [members[first : first + LANES] for first in range(0, len(members), LANES)]
     features = np.array([group + group[:1] * (LANES - len(group)) for group in groups])
     tiles = np.zeros(len(groups), TILE)
     tiles["lanes"] = [len(group) for group in groups]
     tiles["width"] = widths[features[:, 0]]
-    tiles["height"] = bin_counts[features].max(axis=1) + 1
+    runs = 2 * (bin_counts[features] + 1) * (np.arange(LANES) < tiles["lanes"][:, None])
+    tiles["step"] = np.where(in_runs := has_runs[features[:, 0]], 2, BIN_WORDS)
+    tiles["codes"] = runs.max(axis=1) // 2
+    tiles["height"] = np.where(in_runs, -(-runs.sum(axis=1) // BIN_WORDS), tiles["codes"])
     tiles["start"] = (np.cumsum(tiles["height"]) - tiles["height"]) * BIN_WORDS
     tiles["categorical"] = categorical[features] @ (1 << np.arange(LANES))
-    return tiles, features
+    starts = np.where(in_runs[:, None], runs.cumsum(axis=1) - runs, cell_of(np.arange(LANES)))
+    return tiles, features, starts
 
 
 def _make_blocks(tiles: Tiles, rows: int) -> Blocks:

@@ -49,9 +49,8 @@ def build_workspace(
         -(-layout.row_count // (team.size * STRIPE_ROWS)) or 1, MOST_STRIPES_PER_THREAD
     )
     slots = growth.max_leaves if growth.symmetric else slots
-    tallest = layout.tiles["height"][
-        (layout.tiles["categorical"] > 0) | bool(growth.symmetric)
-    ].max(initial=0)
+    is_sorted = (layout.tiles["categorical"] > 0) | bool(growth.symmetric)
+    tallest = layout.tiles["codes"][is_sorted].max(initial=0)
     words = growth.memberships.shape[1]
     _link_kernels(growth, layout)
     return Workspace(
@@ -65,6 +64,8 @@ def build_workspace(
         marks=np.zeros(layout.row_count, np.uint8),
         rows=rows,
         ranges=np.zeros((len(growth.nodes), 2 * stripes), np.int32),
+        is_divided=np.zeros(len(growth.nodes), np.uint8),
+        leaves=aligned_zeros(rows.shape[1], np.int32),
         pool=aligned_zeros((slots, slot_bytes(layout) // 8), np.int64),
         slot_of=np.zeros(len(growth.nodes), np.int32),
         owner_of=np.zeros(slots, np.int32),
