@@ -168,3 +168,22 @@ def test_the_shap_package_plots_them():
     assert (
         found[0].display_data[3] == X.shop[0] and pd.Timestamp(found[0].display_data[5]) == X.day[0]
     )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"preset": "plain", "max_depth": 5},
+        {"preset": "plain", "max_depth": None, "max_leaf_nodes": 40},
+        {"preset": "fast", "max_leaf_nodes": 20},
+    ],
+    ids=str,
+)
+def test_many_rows_get_what_a_few_do(options):
+    """Trees are cut into pieces only for many rows."""
+    X, y = mixed(5000)
+    model = stagewise.StagewiseClassifier(n_estimators=4, n_jobs=1, **options)
+    model.fit(X, np.digitize(y, np.quantile(y, [0.3, 0.7])))
+    np.testing.assert_allclose(
+        stagewise.explain(model, X).values[:60], stagewise.explain(model, X[:60]).values, atol=1e-12
+    )

@@ -67,7 +67,7 @@ def _write_sides(
 
 
 @helper
-def _mask_right(codes: Codes, splits: Splits, sets: Bytes, first_row: int, sides: Bytes) -> Vector:
+def mask_right(codes: Codes, splits: Splits, sets: Bytes, first_row: int, sides: Bytes) -> Vector:
     """The rows that the first of the splits sends right. `sides` is scratch for a block."""
     split = splits[0]
     run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
@@ -94,7 +94,7 @@ def _sweep(codes: Codes, splits: Splits, sets: Bytes, first_row: int, leaves: In
         if question != asked or split.set_size:
             for ahead in range(first_row + BLOCK_ROWS, first_row + 2 * BLOCK_ROWS, 64):
                 prefetch(codes.data, codes.starts[split.feature] + ahead)
-            right = _mask_right(codes, splits[number:], sets, first_row, view(leaves, np.uint8))
+            right = mask_right(codes, splits[number:], sets, first_row, view(leaves, np.uint8))
         divide_mask(masks, split.leaf, number + 1, right)
         asked = question
     read_masks(leaves, len(splits) + 1)

@@ -12,7 +12,8 @@ conditions, as a symmetric one has, is worked out only once for each pattern of 
 import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes, Splits
-from stagewise.kernels.route import find_leaves
+from stagewise.kernels.masks import MASK
+from stagewise.kernels.route import add_leaf_values, mask_right
 from stagewise.kernels.shapley_trees import Forks, Game, edge_share
 from stagewise.kernels.simd import Vector, convert, full, load, minimum, multiply_add, store, where
 from stagewise.runtime.jit import helper, kernel
@@ -30,7 +31,7 @@ ASTRAY = 2  # A row's state at a split, if it is neither 0 for left nor 1 for ri
 class Desk(Struct):
     """One thread's memory."""
 
-    leaves: Indices
+    sides: Bytes  # By row of a block.
     answers: Bytes  # By condition, then by row or by pattern.
     patterns: Indices  # By row.
     places: Indices  # By key of answers: 1 more than its pattern's number, or 0.
@@ -175,14 +176,13 @@ def _add_pairs(
 
 @kernel
 def _answer(job: Explaining, desk: Desk, conditions: Splits, first: int, count: int) -> None:
-    leaves, sets = desk.leaves, job.game.trees.category_sets
+    sides, sets = desk.sides, job.game.trees.category_sets
     for number in range(len(conditions)):
         answers = desk.answers[number * job.task_rows :]
         for row in range(0, count, BLOCK_ROWS):
-            find_leaves(
-                job.codes, conditions[number : number + 1], sets, first + row, BLOCK_ROWS, leaves
-            )
-            store(answers, row, convert(load(leaves, 0, BLOCK_ROWS), np.uint8))
+            right = mask_right(job.codes, conditions[number:], sets, first + row, sides)
+            for bit in range(8):
+                store(answers, row + bit * MASK, right >> bit & 1)
 
 
 @kernel
@@ -242,9 +242,8 @@ def explain_rows(job: Explaining, desk: Desk, task: int, first_tree: int, stop_t
             whole = players[slot % len(players)]
             if job.has_pairs:
                 whole += players[slot // len(players)] * job.player_count
-            output = (tree * width + place // slots) % len(job.values)
+            output = game.first_outputs[tree] + place // slots
             values, patterns = job.values[output][whole][first:], desk.patterns
-            for row in range(count if has_patterns else 0):
-                values[row] += own[patterns[row]]
+            add_leaf_values(own, patterns, values, count if has_patterns else 0)
             for row in range(0 if has_patterns else count):
                 values[row] += own[row]

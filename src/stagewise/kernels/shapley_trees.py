@@ -25,11 +25,12 @@ class Game(Struct):
     """Tree t's players start at `player_starts[t]`, and likewise its conditions."""
 
     trees: Trees
+    first_outputs: Integers  # By tree.
     counts: Integers  # By leaf.
     forks: Forks  # By split.
     players: Integers
     player_starts: Integers
-    conditions: Splits  # Each is a tree of one split.
+    conditions: Splits
     condition_starts: Integers
     depths: Integers  # By tree: the most players on a path.
     reaches: Floats  # By leaf: its share of the tree's rows.
@@ -43,7 +44,7 @@ def edge_share(forks: Forks, edge: int) -> float:
 
 
 @helper
-def _cover(forks: Forks, counts: Integers, child: int) -> float:
+def cover_of(forks: Forks, counts: Integers, child: int) -> float:
     return float(counts[-1 - child] if child < 0 else forks[child].cover)
 
 
@@ -57,8 +58,8 @@ def study_trees(game: Game) -> None:
         )
         counts, reaches = game.counts[starts[tree] + tree :], game.reaches[starts[tree] + tree :]
         for number in range(len(splits) - 1, -1, -1):
-            fork, left = forks[number], _cover(forks, counts, splits[number].left)
-            fork.cover = left + _cover(forks, counts, splits[number].right)
+            fork, left = forks[number], cover_of(forks, counts, splits[number].left)
+            fork.cover = left + cover_of(forks, counts, splits[number].right)
             fork.left_share = left / fork.cover if fork.cover else 0.5
             fork.parent, fork.reach, fork.depth = -1, 1.0, 0
         reaches[0] = 1.0
