@@ -4,27 +4,29 @@ import argparse
 import io
 import re
 import tempfile
-import time
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from timeit import timeit
 
 import jobs
 import numpy as np
 import pandas as pd
+
+from stagewise.cli.main import main as command
 
 BUDGET_SECONDS = 0.2
 LONG_SECONDS = 1
 
 
 def seconds(job):
-    """The median of as many calls as fit the budget. The first counts only if it is long."""
-    times = []
-    while not times or (times[0] < LONG_SECONDS and sum(times[1:]) < BUDGET_SECONDS):
-        began = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - began)
-    return float(np.median(times[1:] or times))
+    """The median of a few rounds. A first call counts only if it is long."""
+    first = timeit(job, number=1)
+    if first > LONG_SECONDS:
+        return first
+    calls = max(1, int(BUDGET_SECONDS / 5 / timeit(job, number=1)))
+    rounds = 5 if first < BUDGET_SECONDS else 3
+    return float(np.median([timeit(job, number=calls) for _ in range(rounds)])) / calls
 
 
 def measure(set_up):
@@ -43,6 +45,7 @@ def main():
     parser.add_argument("--out", type=Path, help="a CSV file for the table")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    command(["warmup"])
     with tempfile.TemporaryDirectory() as folder:
         groups = {rows: jobs.sized_jobs(rows, Path(folder)) for rows in options.rows}
         groups[""] = jobs.other_jobs(Path(folder), options.data)

@@ -1,7 +1,7 @@
 """Choosing the edges of a numeric feature's bins."""
 
 from stagewise.runtime.jit import helper, kernel
-from stagewise.runtime.spans import Floats, Integers
+from stagewise.runtime.spans import FloatMatrix, Floats, IntegerMatrix, Integers
 
 LARGEST = 1.7976931348623157e308
 STRETCH = 32
@@ -76,3 +76,17 @@ def place_edges(values: Floats, counts: Integers, edges: Floats) -> int:
             held = 0
         place += 1
     return placed
+
+
+@kernel
+def edges_of_rows(
+    table: FloatMatrix, counts: Integers, edges: FloatMatrix, sizes: IntegerMatrix
+) -> None:
+    """For each sorted row of values: its edges, then in `sizes` how many, and how many values.
+
+    The distinct values are left at the start of the row. `counts` is scratch.
+    """
+    for row in range(len(table)):
+        distinct = count_distinct(table[row], counts)
+        found = place_edges(table[row][:distinct], counts, edges[row][:distinct])
+        sizes[row][0], sizes[row][1] = found, distinct

@@ -83,16 +83,21 @@ def _split_next(growth: Growth) -> None:
             growth.batch_size += 1
 
 
-@kernel
-def plant(growth: Growth, key: int) -> None:
+@helper
+def _plant(growth: Growth, key: int) -> None:
     """Start a tree. Its root is always searched, which also tells how many rows it has."""
-    growth.node_count = growth.frontier_size = growth.batch_size = growth.rounds = 0
+    growth.node_count = growth.frontier_size = growth.batch_size = 0
     _add_node(growth, 0, draw(key, 0), 0, 0, 2 * growth.min_rows)
 
 
 @kernel
-def grow(growth: Growth, search: int, back_end: int, rounds: int) -> bool:
-    """Alternate the back end's `search` with splitting. Returns whether there is more to do."""
+def grow(growth: Growth, tree: Tree, key: int, search: int, back_end: int, rounds: int) -> bool:
+    """Alternate the back end's `search` with splitting, until `tree` can be written.
+
+    Returns whether it stopped short of that after so many rounds, to be called again.
+    """
+    if growth.rounds == 0:
+        _plant(growth, key)
     for _ in range(rounds):
         call(search, back_end)
         growth.rounds += 1
@@ -104,12 +109,14 @@ def grow(growth: Growth, search: int, back_end: int, rounds: int) -> bool:
             )
         _split_next(growth)
         if growth.batch_size == 0 or (growth.symmetric and growth.rounds == growth.max_depth):
+            growth.rounds = 0
+            _harvest(growth, tree)
             return False
     return True
 
 
 @kernel
-def harvest(growth: Growth, tree: Tree) -> None:
+def _harvest(growth: Growth, tree: Tree) -> None:
     """Write out the splits level by level, so that the tree does not show how it was batched."""
     queue, waiting = growth.frontier, 1 if growth.nodes[0].left else 0
     queue[0] = growth.nodes[0].leaf = tree.splits[0].leaf = tree.split_count = tree.set_bytes = 0

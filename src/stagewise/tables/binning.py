@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes, empty_codes, padded
-from stagewise.kernels.edges import count_distinct, place_edges
+from stagewise.kernels.edges import edges_of_rows, place_edges
 from stagewise.kernels.encode import (
     ENCODER_SCRATCH,
     Census,
@@ -21,7 +21,7 @@ from stagewise.kernels.encode import (
 from stagewise.kernels.guides import BUCKETS_PER_EDGE, GUIDE, MOST_COUNTED_EDGES, Edges, make_guides
 from stagewise.kernels.maths import even_sample
 from stagewise.runtime.collective import Collective
-from stagewise.runtime.spans import Floats, Indices, Integers, aligned_zeros
+from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers, aligned_zeros
 from stagewise.runtime.team import Team
 from stagewise.tables.features import Features
 from stagewise.tables.sparse import encode_sparse, sparse_edges
@@ -31,8 +31,6 @@ LARGEST_SAMPLE = 1 << 20
 # Features are read several at a time, since a row-major table is read by the cache line.
 VALUES_PER_READ = 1 << 22
 MOST_FEATURES_PER_READ = 16
-
-Tally = tuple[Floats, Integers]  # Distinct values in order, and how often each occurs.
 
 
 @dataclass(frozen=True)
@@ -152,9 +150,15 @@ def find_bins(
 
     def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
         part = numeric.select(slice(first, first + step))
-        is_single = shards.max(1 * ~part.are_single) == 0
-        tallies = map(_tally, _joined(shards.gather(part.read(rows))), is_single)
-        return [(_edges(tally, max_bins), _if_few(tally[0], max_bins)) for tally in tallies]
+        is_single = not shards.max(np.array([1 - part.is_single]))[0]
+        table = _sorted(_joined(shards.gather(part.read(rows))), is_single)
+        edges = np.empty((len(table), min(max_bins - 1, table.shape[1])))
+        sizes = np.empty((len(table), 2), np.int64)
+        edges_of_rows(table, np.empty(table.shape[1], np.int64), edges, sizes)
+        return [
+            (own[:size], values[:distinct].copy() if distinct <= max_bins else None)
+            for own, values, (size, distinct) in zip(edges, table, sizes.tolist(), strict=True)
+        ]
 
     firsts = range(0, len(numeric.sources), step)
     # Shards must reach the collective in the same order, which threads would not.
@@ -164,7 +168,7 @@ def find_bins(
     if shards.position(features.row_count)[1] > LARGEST_SAMPLE:
         known = {place: values for place, (_, values) in enumerate(summaries) if values is not None}
         for place in _incomplete(numeric, known, team, shards):
-            edges[place] = _edges(_tally_all(numeric.select([place]), shards), max_bins)
+            edges[place] = _edges_from_all(numeric.select([place]), max_bins, shards)
     return Binning.from_edges(edges, category_counts)
 
 
@@ -181,23 +185,15 @@ def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
 
-def _tally(values: Floats, is_single: bool = False) -> Tally:
+def _sorted(table: FloatMatrix, is_single: bool) -> FloatMatrix:
     """Values of single precision sort twice as fast as such."""
-    ordered = values.astype(np.float32) if is_single else values
-    ordered.sort()
-    values[:] = ordered
-    counts = np.empty(len(values), np.int64)
-    distinct = count_distinct(values, counts)
-    return values[:distinct], counts[:distinct]
-
-
-def _if_few(values: Floats, max_bins: int) -> Floats | None:
-    return values.copy() if len(values) <= max_bins else None
-
-
-def _edges(tally: Tally, max_bins: int) -> Floats:
-    edges = np.empty(min(max_bins - 1, len(tally[0])))
-    return edges[: place_edges(*tally, edges)]
+    for values in table if is_single else ():
+        single = values.astype(np.float32)
+        single.sort()
+        values[:] = single
+    if not is_single:
+        table.sort()
+    return table
 
 
 def _incomplete(
@@ -214,8 +210,10 @@ def _incomplete(
     return [place for place, flag in zip(known, flags, strict=True) if flag]
 
 
-def _tally_all(feature: Features, shards: Collective) -> Tally:
-    tallies = shards.gather(_tally(feature.read(np.arange(feature.row_count, dtype=np.int32))[0]))
+def _edges_from_all(feature: Features, max_bins: int, shards: Collective) -> Floats:
+    own = feature.vector(0).astype(np.float64)
+    tallies = shards.gather(np.unique(own[own == own], return_counts=True))
     values, places = np.unique(_joined([values for values, _ in tallies]), return_inverse=True)
     counts = np.bincount(places, _joined([counts for _, counts in tallies]), len(values))
-    return values, counts.astype(np.int64)
+    edges = np.empty(min(max_bins - 1, len(values)))
+    return edges[: place_edges(values, counts.astype(np.int64), edges)]

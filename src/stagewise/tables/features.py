@@ -35,9 +35,9 @@ class Features:
         return cls(np.array([_describe(vector) for vector in vectors], SOURCE), row_count, vectors)
 
     @property
-    def are_single(self) -> NDArray[np.bool_]:
-        """For each feature, whether a float32 holds its values exactly."""
-        return np.array([kind in (FLOAT32, UINT8, CROSS) for kind in self.sources["kind"].tolist()])
+    def is_single(self) -> bool:
+        """Whether float32s hold all the values exactly."""
+        return set(self.sources["kind"].tolist()) <= {FLOAT32, UINT8, CROSS}
 
     def crossing(self, features: Sequence[int], frames: Sequence[float]) -> Sources:
         """What stands for the vector of a cross in `extended`, and takes no memory for its rows."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from stagewise.backends.protocol import Backend
 from stagewise.kernels.codes import SPLIT, Splits
-from stagewise.kernels.frontier import grow, harvest, plant
+from stagewise.kernels.frontier import grow
 from stagewise.kernels.growth import CANDIDATE, NODE, Growth, Tree
 from stagewise.model.forest import Forest
 from stagewise.params import MOST_LEAVES, Settings
@@ -72,10 +72,8 @@ class Grower:
         if self.is_known or number < len(plan.shapes):
             self._restore((plan.known if self.is_known else plan.shapes)[number])
             return
-        plant(self.growth, key)
-        while grow(self.growth, *self.search):
+        while grow.direct(self.growth.address, self.tree.address, key, *self.search):
             pass  # Python gets its turn here, to notice an interrupt.
-        harvest(self.growth, self.tree)
         self.backend.accept_splits()
 
     def _restore(self, known: Grown) -> None:

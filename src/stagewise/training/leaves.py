@@ -57,7 +57,7 @@ class Leaves:
             weights = tree.hessians[0, :leaves] + 1e-300
             tree.values[0, :leaves] *= rate * (weights / (weights + growth.l2))
         else:
-            take_steps(growth, tree, self.step_cap, rate)
+            take_steps.direct(growth.address, tree.address, self.step_cap, rate)
         if len(growth.directions):
             clip_leaves(tree, growth.directions, self.bin_counts, np.empty((2 * leaves, 4)))
         if self.cuts:

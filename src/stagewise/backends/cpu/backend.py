@@ -173,7 +173,7 @@ class CpuBackend:
         if self.shards.size > 1:
             sums = rows.leaf_sums[:, :, : 2 * leaves]
             sums[0], sums[1:] = self.shards.sum(sums.sum(axis=0)), 0
-        passes.total_leaves(rows)
+        passes.total_leaves.direct(rows.address)
 
     def search_leaves(self) -> None:
         self.sets[0].search_leaves()

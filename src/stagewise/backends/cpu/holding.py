@@ -88,7 +88,7 @@ class Holding:
             losses, gradients, hessians = self.evaluate(self.scores)
             np.concatenate([losses[None], gradients, hessians], out=rows.supplied[:, : rows.count])
         self.run(self.task)
-        summarise(rows)
+        summarise.direct(rows.address)
         if shards.size > 1:
             parts = shards.gather(rows.summary)
             is_sum = np.arange(8) < GRADIENT_PEAK
