@@ -31,6 +31,7 @@ from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
     FloatMatrix,
     Floats,
+    prefetch,
 )
 
 Formula = Callable[..., tuple[Vector, ...]]
@@ -95,9 +96,12 @@ def pointwise_task(formula: Formula, is_blended: bool) -> Task:
                 along[row] = 0.0
             for output in range(len(rows.scores)):
                 targets = block_targets(rows, output, first)
-                scores = rows.scores[output][first:]
+                scores, stored = rows.scores[output][first:], rows.gradients[output][first:]
                 shape = rows.shapes[output][0], rows.shapes[output][1]
                 for row in range(0, BLOCK_ROWS, WIDTH):
+                    prefetch(stored, row)
+                    prefetch(targets, row + BLOCK_ROWS)
+                    prefetch(scores, row + BLOCK_ROWS)
                     target, score = load(targets, row, WIDTH), load(scores, row, WIDTH)
                     _put(terms, row, formula(target, score, shape))
                 _record(rows, task, output, first, terms)

@@ -16,7 +16,7 @@ from stagewise.kernels.fixed_point import (
     round_row,
     to_narrow,
 )
-from stagewise.kernels.scan import finish_tile
+from stagewise.kernels.scan import finish_tile, is_fleeting
 from stagewise.kernels.simd import (
     Vector,
     concatenate,
@@ -48,7 +48,8 @@ CHUNK_ROWS = NARROW_ROWS // 2
 # an odd number of cache lines apart.
 RUN = CHUNK_ROWS + 72
 NARROW_WORDS = 256 * LANES
-TOTAL = BLOCK_WORDS * NARROW_WORDS
+FLEETING = BLOCK_WORDS * NARROW_WORDS  # A tile for sums that need not be kept.
+TOTAL = FLEETING + 256 * BIN_WORDS
 VALUES = TOTAL + 8
 ROWS = VALUES + 2 * RUN
 CODES = ROWS + RUN
@@ -252,14 +253,10 @@ def add_sparse(
             cells[word] = 0
     add_entries(work, piece.block, rows, staging[VALUES:], cells, total)
     for tile in range(block.first_tile, block.stop_tile if closing else 0):
-        add_zeros(
-            work,
-            tile,
-            _cells_for(work, piece, tile, work.layout.tiles[tile].height * BIN_WORDS),
-            total,
-        )
+        own = _cells_for(work, piece, tile, work.layout.tiles[tile].height * BIN_WORDS)
+        add_zeros(work, tile, own, total)
         if piece.whole:
-            finish_tile(work, piece.job, tile, thread)
+            finish_tile(work, piece.job, tile, own, thread)
 
 
 _add_sparse = add_sparse.on_demand()
@@ -293,6 +290,13 @@ def build_task(work: Workspace, task: int, thread: int) -> None:
             # A piece of one chunk keeps to one narrow tile, which stays in cache.
             is_short = piece.stop - piece.start <= CHUNK_ROWS
             sums = staging[where(is_short, 0, place) * NARROW_WORDS :][: len(cells) >> 1]
+            if (
+                is_short
+                and piece.whole
+                and len(cells) <= TOTAL - FLEETING
+                and is_fleeting(work, piece.job)
+            ):
+                cells = staging[FLEETING:][: len(cells)]
             for word in range(0 if adding or narrow else len(cells)):
                 cells[word] = 0
             upcoming, target = rows[place * share :][:share], sums if narrow else cells
@@ -302,7 +306,7 @@ def build_task(work: Workspace, task: int, thread: int) -> None:
                 _empty_narrow(work, sums, cells, adding)
             written |= (is_emptied or not narrow) << place
             if closing and piece.whole:
-                finish_tile(work, piece.job, tile, thread)
+                finish_tile(work, piece.job, tile, cells, thread)
         count = next_count
 
 
@@ -316,4 +320,4 @@ def leftover_task(work: Workspace, task: int, thread: int) -> None:
         for word in range(0, len(cells), LANES):
             store(cells, word, load(cells, word, LANES) + load(part, word, LANES))
     if work.reduced or not work.reduce:
-        finish_tile(work, leftover.job, leftover.tile, thread)
+        finish_tile(work, leftover.job, leftover.tile, cells, thread)

@@ -7,10 +7,10 @@ import numpy as np
 
 from stagewise.kernels.codes import SPARSE, above, code_mask, mark_entries, member, read_code
 from stagewise.kernels.maths import draw
-from stagewise.kernels.simd import convert, gather, lane_bits, load, look_up, store
+from stagewise.kernels.simd import convert, gather, lane_bits, load, look_up, minimum, store
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import helper, kernel
-from stagewise.runtime.spans import Bytes, Indices, view
+from stagewise.runtime.spans import Bytes, Indices, stack_words, view
 
 DRAW_BITS = 15  # So that one hash serves four rows.
 EVERY_ROW = 1 << DRAW_BITS
@@ -86,14 +86,19 @@ def _divide(
     members: Bytes,
 ) -> int:
     """Fill `target` with left rows from the front and right rows from the back."""
-    left, right, done = 0, len(source), 0
+    left, right, done, found = 0, len(source), 0, stack_words(64)
     while right - left >= 2 * GROUP:  # Each side is written a whole group, some of it in vain.
-        sides = _sides(source[done:], run, width, last_left, missing_right, members)
-        rows = look_up(load(source, done, GROUP), load(shuffles, sides * GROUP, GROUP))
-        store(target, left, rows)
-        store(target, right - GROUP, rows)
-        rights = shuffles[GROUP << GROUP :][sides]
-        left, right, done = left + GROUP - rights, right - rights, done + GROUP
+        # Sides are found first, since loads would wait on stores whose addresses depend on them.
+        groups = minimum((right - left) // GROUP - 1, len(found))
+        for group in range(groups):
+            own = source[done + group * GROUP :]
+            found[group] = _sides(own, run, width, last_left, missing_right, members)
+        for group in range(groups):
+            rows = look_up(load(source, done, GROUP), load(shuffles, found[group] * GROUP, GROUP))
+            store(target, left, rows)
+            store(target, right - GROUP, rows)
+            rights = shuffles[GROUP << GROUP :][found[group]]
+            left, right, done = left + GROUP - rights, right - rights, done + GROUP
     for place in range(done, len(source)):
         goes_right = _goes_right(source[place], run, width, last_left, missing_right, members)
         target[left] = target[right - 1] = source[place]

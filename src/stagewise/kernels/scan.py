@@ -159,8 +159,10 @@ def allowed_lanes(work: Workspace, side: int, tile: int) -> int:
 
 
 @kernel
-def search_categories(work: Workspace, node: int, side: int, tile: int, thread: int) -> None:
-    cells, (gradient, packed) = tile_of(work, node, tile), node_sums(work, node, tile)
+def search_categories(
+    work: Workspace, node: int, side: int, tile: int, cells: Integers, thread: int
+) -> None:
+    gradient, packed = node_sums(work, node, tile)
     lanes = allowed_lanes(work, side, tile) & work.layout.tiles[tile].categorical
     place, results = side * len(work.layout.tiles) + tile, work.sorting[thread]
     area, best = results[RESULT_WORDS:], work.found[place]
@@ -178,10 +180,10 @@ _search_categories = search_categories.on_demand()
 
 @kernel
 def search_tile(
-    work: Workspace, node_number: int, side: int, tile_number: int, thread: int
+    work: Workspace, node_number: int, side: int, tile_number: int, cells: Integers, thread: int
 ) -> None:
     layout, bits = work.layout, work.fixed.count_bits
-    tile, cells = layout.tiles[tile_number], tile_of(work, node_number, tile_number)
+    tile = layout.tiles[tile_number]
     gradient, packed = node_sums(work, node_number, tile_number)
     place, results = side * len(layout.tiles) + tile_number, work.sorting[thread]
     best = work.found[place]
@@ -204,21 +206,29 @@ def search_tile(
             set_sides(best, sum_lane(cells, lane, first, best.bin), gradient, packed, bits)
             best.missing_right = first if gaps >> lane & 1 else best.right_count > best.left_count
     if allowed & tile.categorical:
-        _search_categories(work, node_number, side, tile_number, thread)
+        _search_categories(work, node_number, side, tile_number, cells, thread)
 
 
 _search_tile = search_tile.on_demand()
 
 
+@helper
+def is_fleeting(work: Workspace, job: int) -> bool:
+    """Whether a job's histograms are of no use once they are searched, as on the last level."""
+    depth = work.growth.nodes[work.jobs[job].built].depth
+    return bool(0 < depth >= work.growth.max_depth - 1 and not work.growth.symmetric)
+
+
 @kernel
-def finish_tile(work: Workspace, job_number: int, tile: int, thread: int) -> None:
+def finish_tile(work: Workspace, job_number: int, tile: int, cells: Integers, thread: int) -> None:
     """Search a tile that has been summed, then derive its sibling's and search that."""
     job, is_own_search = work.jobs[job_number], not work.growth.symmetric
     if is_own_search and work.growth.nodes[job.built].searchable:
-        _search_tile(work, job.built, 2 * job_number, tile, thread)
+        _search_tile(work, job.built, 2 * job_number, tile, cells, thread)
     if job.derived >= 0:
-        smaller, parent = tile_of(work, job.built, tile), tile_of(work, job.derived, tile)
+        parent = tile_of(work, job.derived, tile)
+        rest = cells if is_fleeting(work, job_number) else parent
         for word in range(0, len(parent), LANES):
-            store(parent, word, load(parent, word, LANES) - load(smaller, word, LANES))
+            store(rest, word, load(parent, word, LANES) - load(cells, word, LANES))
         if is_own_search:
-            _search_tile(work, job.derived, 2 * job_number + 1, tile, thread)
+            _search_tile(work, job.derived, 2 * job_number + 1, tile, rest, thread)
