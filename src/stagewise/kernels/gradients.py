@@ -31,7 +31,7 @@ from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
     FloatMatrix,
     Floats,
-    prefetch,
+    claim,
 )
 
 Formula = Callable[..., tuple[Vector, ...]]
@@ -55,6 +55,7 @@ def _record(rows: Rows, task: int, output: int, first: int, terms: Floats) -> No
             weight = where(lane_numbers(WIDTH) < real_rows - row, 1.0, 0.0)
         gradient = load(terms, BLOCK_ROWS + row, WIDTH) * scale * weight
         hessian = load(terms, 2 * BLOCK_ROWS + row, WIDTH) * weight
+        claim(stored, first + row + BLOCK_ROWS)  # Other threads have read it since.
         store(stored, first + row, store_row(gradient, hessian, unit_hessian))
         losses += load(terms, row, WIDTH) * weight
         gradients, hessians = gradients + magnitude(gradient), hessians + hessian
@@ -96,12 +97,9 @@ def pointwise_task(formula: Formula, is_blended: bool) -> Task:
                 along[row] = 0.0
             for output in range(len(rows.scores)):
                 targets = block_targets(rows, output, first)
-                scores, stored = rows.scores[output][first:], rows.gradients[output][first:]
+                scores = rows.scores[output][first:]
                 shape = rows.shapes[output][0], rows.shapes[output][1]
                 for row in range(0, BLOCK_ROWS, WIDTH):
-                    prefetch(stored, row)
-                    prefetch(targets, row + BLOCK_ROWS)
-                    prefetch(scores, row + BLOCK_ROWS)
                     target, score = load(targets, row, WIDTH), load(scores, row, WIDTH)
                     _put(terms, row, formula(target, score, shape))
                 _record(rows, task, output, first, terms)

@@ -31,8 +31,8 @@ def plan_pieces(work: Workspace) -> int:
     tasks = 1 if threads == 1 else maximum(1, minimum(threads * rounds, total // SMALLEST_TASK))
     work.task_count, work.task_cost, work.room = 1, total // tasks, total // tasks
     work.piece_count = work.spare_count = work.leftover_count = 0
-    for job in range(work.job_count):
-        for block in range(len(work.layout.blocks)):
+    for block in range(len(work.layout.blocks)):  # So that a block tends to stay with one thread.
+        for job in range(work.job_count):
             _cut(work, job, block, tasks)
     work.task_starts[work.task_count] = work.piece_count
     return work.task_count

@@ -160,14 +160,24 @@ def address_of_span(_context: Any, builder: Any, _signature: Any, values: Any) -
     return builder.ptrtoint(builder.extract_value(values[0], 0), WORD)
 
 
-@primitive(lambda span, _index: types.none(span, types.int64))
-def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`prefetch(span, index)`: start to fetch an item. Any index is safe."""
+def _fetch(context: Any, builder: Any, signature: Any, values: Any, to_write: int) -> Any:
     address, flag = _advance(builder, signature.args[0], *values), cgutils.int32_t
     kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [address, flag(0), flag(3), flag(1)])
+    builder.call(function, [address, flag(to_write), flag(3), flag(1)])
     return context.get_dummy_value()
+
+
+@primitive(lambda span, _index: types.none(span, types.int64))
+def prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`prefetch(span, index)`: start to fetch an item. Any index is safe."""
+    return _fetch(context, builder, signature, values, 0)
+
+
+@primitive(lambda span, _index: types.none(span, types.int64))
+def claim(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """`claim(span, index)`: the same, and have other cores give up their copies, for a write."""
+    return _fetch(context, builder, signature, values, 1)
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
