@@ -22,6 +22,7 @@ import peers
 import workloads
 
 CONTENDER_RATIO = 1.25
+ALWAYS_REPEATED = ("stagewise", "xgboost")
 STATUS = Path("/proc/self/status")
 
 
@@ -68,23 +69,39 @@ def race(workload, libraries, repeats, threads):
                 runs.append({"library": library} | result)
             table = pd.DataFrame(runs).groupby("library", sort=False).median()
             times = table[["fit", "predict"]]
-            is_close = (times <= CONTENDER_RATIO * times.drop("stagewise").min()).any(axis=1)
-            libraries = [
-                each for each in libraries if is_close[each] or each in ("stagewise", "xgboost")
-            ]
+            fastest = times.drop(["stagewise", "catboost"], errors="ignore").min()
+            is_close = (times <= CONTENDER_RATIO * fastest).any(axis=1)
+            libraries = [each for each in libraries if is_close[each] or each in ALWAYS_REPEATED]
     return table
 
 
 def ratios(table):
     """How many times faster Stagewise is, and its loss over XGBoost's."""
     ours, others = table.loc["stagewise"], table.drop("stagewise")
-    xgboost = table.reindex(["xgboost"]).iloc[0]
+    xgboost, catboost = (table.reindex([name]).iloc[0] for name in ("xgboost", "catboost"))
+    uneven = others.drop("catboost", errors="ignore")  # CatBoost's trees have fewer questions.
     return {
         "fit vs fastest": others["fit"].min() / ours["fit"],
-        "predict vs xgboost": xgboost["predict"] / ours["predict"],
-        "predict vs fastest": others["predict"].min() / ours["predict"],
+        "predict vs fastest": uneven["predict"].min() / ours["predict"],
+        "predict vs catboost": catboost["predict"] / ours["predict"],
         "loss / xgboost": ours["loss"] / xgboost["loss"],
     }
+
+
+def draw(tables, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(2.1 * len(tables) + 1.3, 4.6), layout="constrained")
+    grid = figure.subplots(2, len(tables), sharey=True, squeeze=False)
+    for column, (name, table) in zip(grid.T, tables.items(), strict=True):
+        colours = ["#1f6fb4" if each == "stagewise" else "#b8bcc2" for each in table.index]
+        for axes, job in zip(column, ("fit", "predict"), strict=True):
+            bars = axes.barh(table.index.str.replace("_", " "), table[job], color=colours)
+            axes.bar_label(bars, fmt="%.2g", padding=2, fontsize=8)
+            axes.set(xticks=[], xlim=(0, 1.3 * table[job].max()), ylim=(len(table) - 0.4, -0.6))
+            axes.set_title(f"{name}: {job}, s", loc="left", fontsize=10)
+            axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=90)
 
 
 def main():
@@ -100,6 +117,7 @@ def main():
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=joblib.cpu_count())
+    parser.add_argument("--plot", type=Path, help="a picture of the main workloads' times")
     options = parser.parse_args()
     groups = {
         "main": workloads.MAIN,
@@ -109,7 +127,7 @@ def main():
     }
     wanted = options.names or ["main", "real"]
     for group, members in groups.items():
-        summary = {}
+        tables = {}
         for name, workload in members.items():
             if group in wanted or name in wanted:
                 libraries = [
@@ -122,9 +140,11 @@ def main():
                     f"\n{name}: seconds, megabytes added by the fit, test loss\n{table.round(4)}",
                     flush=True,
                 )
-                summary[name] = ratios(table)
-        if summary:
-            table = pd.DataFrame(summary).T
+                tables[name] = table
+        if tables and group == "main" and options.plot:
+            draw(tables, options.plot)
+        if tables:
+            table = pd.DataFrame({name: ratios(each) for name, each in tables.items()}).T
             table.loc["geometric mean"] = np.exp(np.log(table).mean())
             print(f"\n{table.round(3).to_string()}", flush=True)
 

@@ -39,6 +39,8 @@ OTHER = {
     "few-valued": replace(_BASE, form="few-valued"),
     "narrow": replace(_BASE, rows=1_000_000, columns=6, depth=4),
     "best-first": replace(_BASE, depth=None, leaves=255),
+    "deep": replace(_BASE, rows=500_000, columns=20, depth=12, stages=30),
+    "large": replace(_BASE, rows=2_000_000, columns=50, stages=60),
     "text": replace(_BASE, form="text", columns=20),
 }
 SPARSE = {"sparse": Workload("binary", 20, 6, 200_000, 50_000, form="sparse")}

@@ -99,14 +99,17 @@ def test_a_killed_worker(client, victim, tmp_path):
     X, y = numbers(3000)
 
     def kill_once(stage):
+        from types import SimpleNamespace
+
         from stagewise.kernels import frontier
         from stagewise.training import grower
 
-        def plant(growth, key):
+        def grow(growth, tree, key, *search):
             (tmp_path / f"grown {(tmp_path / 'killed').exists()} {key}").touch()
-            frontier.plant(growth, key)
+            return frontier.grow.direct(growth, tree, key, *search)
 
-        grower.plant = plant  # On the worker, to note which trees are grown, and when.
+        # On the worker, to note which trees are grown, and when.
+        grower.grow = SimpleNamespace(direct=grow)
         if stage.number == 12 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
             os.kill(process, signal.SIGKILL)

@@ -14,7 +14,7 @@ from support import TASKS, as_target, assert_same_model, estimator, numbers
 
 from stagewise import StagewiseRegressor
 from stagewise.backends import precision
-from stagewise.backends.cpu import workspace
+from stagewise.backends.cpu import backend, lean, workspace
 from stagewise.tables import binning
 from stagewise.tables.table import as_table
 
@@ -217,3 +217,54 @@ def test_categories_too_small_to_place_stay_together():
     assert len(set(predictions[labels < 300])) == 1 and len(set(predictions)) == 4
     counts = np.concatenate([np.bincount(each) for each in leaves.T])
     np.testing.assert_array_equal(counts, model.model_.forest.counts)
+
+
+def labelled_table(rows):
+    """More than a block of one-byte features, and features of two bytes of both kinds."""
+    X, y = numbers(rows, 70)
+    frame = pd.DataFrame(X).add_prefix("c").mask(X > 1.5).assign(same=1.0)
+    for name, count in (("few", 9), ("many", 300), ("more", 700)):
+        codes = np.random.default_rng(count).integers(0, count, rows)
+        frame[name], y = codes.astype(str), y + codes % 3
+    return frame, y
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_depth": 5},
+        {"max_depth": 10, "max_bins": 400},
+        {"max_depth": None, "max_leaf_nodes": 21},
+        {"preset": "balanced", "subsample": 1.0},
+    ],
+    ids=str,
+)
+def test_how_codes_are_held_and_leaves_found_changes_nothing(options, monkeypatch):
+    X, y = labelled_table(3000)
+    model = StagewiseRegressor(**{"preset": "plain", "n_estimators": 4} | options)
+    monkeypatch.setattr(backend, "MOST_SWEPT_SPLITS", np.inf)
+    expected = copy.deepcopy(model.fit(X, y))
+    monkeypatch.setattr(lean, "CODES_PER_SLAB", 1)
+    for least_lean, most_swept in ((np.inf, -1), (0, -1), (0, np.inf)):
+        monkeypatch.setattr(lean, "LEAN_FROM_CODES", least_lean)
+        monkeypatch.setattr(backend, "MOST_SWEPT_SPLITS", most_swept)
+        assert_same_model(model.fit(X, y), expected)
+    if model.preset == "plain":
+        error = np.mean((model.predict(X) - y) ** 2)
+        assert model.history_["training_loss"][-1] == pytest.approx(error)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_cells_that_outgrow_a_narrow_word(task):
+    """Most rows share a bin, so that its sums must be moved out again and again."""
+    X, y = numbers(30_000, task=task)
+    X = np.where(X > 1, X, 0)
+    fitted = estimator(task, preset="plain", n_estimators=2, n_jobs=1).fit(X, y)
+    leaves = fitted.apply(X).reshape(len(X), -1)
+    counts = np.concatenate([np.bincount(each) for each in leaves.T])
+    np.testing.assert_array_equal(fitted.model_.forest.counts, counts)
+    with mock.patch.object(precision.Spread, "is_even", return_value=False):
+        exact = copy.deepcopy(fitted).fit(X, y)
+    np.testing.assert_allclose(
+        fitted.history_["training_loss"], exact.history_["training_loss"], 1e-3
+    )

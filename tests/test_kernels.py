@@ -11,7 +11,7 @@ from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.team import Team
 from stagewise.tables import binning as binning_module
-from stagewise.tables.binning import encode, find_bins
+from stagewise.tables.binning import Binning, encode, find_bins
 from stagewise.tables.features import Features
 
 columns = arrays(
@@ -64,6 +64,23 @@ def test_codes_follow_the_edges(values, max_bins):
     assert len(edges) < max_bins
     if len(distinct) <= max_bins:
         assert len(np.unique(expected[expected > 0])) == len(distinct)
+
+
+@given(
+    st.lists(st.floats(allow_nan=False), max_size=40),
+    st.sampled_from([0, 1e-310, 1, 1e9]),
+    st.sampled_from([0, 1, 9, 150]),
+)
+def test_guides_lead_to_the_right_bin(odd, centre, skew):
+    spread = np.random.default_rng(0).normal(size=300)
+    edges = np.unique([*odd, *(centre + np.sinh(skew * spread))])
+    binning = Binning.from_edges([edges], np.array([-1]))
+    with np.errstate(over="ignore"):
+        values = np.concatenate([edges, *(np.nextafter(edges, end) for end in (-np.inf, np.inf))])
+    values = np.append(values, [-np.inf, np.inf, -0.0, np.nan])
+    codes = encode(Features.from_matrix(values[:, None]), binning, None, Team(1), Collective())
+    expected = np.where(np.isnan(values), 0, np.searchsorted(edges, values) + 1)
+    np.testing.assert_array_equal(codes.run(0, len(values)), expected)
 
 
 @pytest.mark.parametrize(

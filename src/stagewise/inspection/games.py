@@ -1,5 +1,7 @@
 """Trees made ready for the SHAP kernels, whole or in pieces."""
 
+from typing import Any
+
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
@@ -67,7 +69,9 @@ def in_pieces(game: Game, players: Integers, rows: int) -> Game:
         return game
     sizes = {"levels": 1, "sizes": 1, "trees": 1, "starts": 1}
     sizes |= dict.fromkeys(("splits", "divided_leaves", "leaves", "counts"), most + 1)
-    arrays = {name: np.zeros(len(game.counts) * each + 1, np.int64) for name, each in sizes.items()}
+    arrays: dict[str, Any] = {
+        name: np.zeros(len(game.counts) * each + 1, np.int64) for name, each in sizes.items()
+    }
     cut_trees(job := Cutting(game=game, most_splits=most, **arrays))
     count, starts = job.piece_count, job.starts[: job.piece_count + 1]
     sources, leaves = job.splits[: starts[-1]], job.leaves[: starts[-1] + count]

@@ -50,6 +50,7 @@ class Codes(Struct):
     data: Bytes
     starts: Integers
     widths: Integers
+    steps: Integers  # Bytes from a row to the next: the width, unless the codes lie in their rows.
     entry_starts: Integers = UNSET
     entry_rows: Indices = UNSET
     entry_codes: Shorts = UNSET
@@ -72,6 +73,7 @@ def empty_codes(bin_counts: Integers, rows: int, is_dense: Any = True) -> Codes:
         data=aligned_zeros(int(sizes.sum()), np.uint8),
         starts=np.cumsum(sizes) - sizes,
         widths=widths,
+        steps=widths,
     )
 
 

@@ -10,7 +10,7 @@ from stagewise.kernels.maths import draw
 from stagewise.kernels.simd import convert, gather, lane_bits, load, look_up, minimum, store
 from stagewise.kernels.workspace import Workspace
 from stagewise.runtime.jit import helper, kernel
-from stagewise.runtime.spans import Bytes, Indices, stack_words, view
+from stagewise.runtime.spans import Bytes, Indices, prefetch, stack_words, view
 
 DRAW_BITS = 15  # So that one hash serves four rows.
 EVERY_ROW = 1 << DRAW_BITS
@@ -49,9 +49,9 @@ def sample_task(work: Workspace, stripe: int, _thread: int) -> None:
 
 @helper
 def _goes_right(
-    row: int, run: Bytes, width: int, last_left: int, missing_right: int, members: Bytes
+    row: int, run: Bytes, width: int, step: int, last_left: int, missing_right: int, members: Bytes
 ) -> Any:
-    code = run[row] if width == 1 else read_code(run, 2, row)
+    code = read_code(run[row * step :], width, 0)
     if len(members):
         return member(code, members)
     return above(code, last_left, missing_right, code_mask(width))
@@ -59,17 +59,25 @@ def _goes_right(
 
 @helper
 def _sides(
-    rows: Indices, run: Bytes, width: int, last_left: int, missing_right: int, members: Bytes
+    rows: Indices,
+    run: Bytes,
+    width: int,
+    step: int,
+    last_left: int,
+    missing_right: int,
+    members: Bytes,
 ) -> int:
     """A bit for each of a group's rows that goes right."""
-    if width == 1 and not len(members):
+    if step == 1 and not len(members):
         return int(lane_bits(above(gather(run, rows, GROUP), last_left, missing_right, -1)))
-    if width == 1:
-        codes = convert(gather(run, rows, GROUP), np.int32)
-    else:
-        codes = convert(gather(view(run, np.uint16), rows, GROUP), np.int32)
+    for ahead in range(0, GROUP if step > 2 and len(rows) > 5 * GROUP else 0):
+        prefetch(run, rows[4 * GROUP + ahead] * step)
+    places = convert(load(rows, 0, GROUP), np.int64) * step
+    codes = convert(gather(run, places, GROUP), np.int32)
+    if width == 2:
+        codes = codes | convert(gather(run[1:], places, GROUP), np.int32) << 8
     if not len(members):
-        return int(lane_bits(above(codes, last_left, missing_right, 65535)))
+        return int(lane_bits(above(codes, last_left, missing_right, code_mask(width))))
     words = gather(view(members, np.int32), codes >> 5, GROUP)
     return int(lane_bits(words >> (codes & 31) & 1 == 1))
 
@@ -81,6 +89,7 @@ def _divide(
     shuffles: Indices,
     run: Bytes,
     width: int,
+    step: int,
     last_left: int,
     missing_right: int,
     members: Bytes,
@@ -92,7 +101,7 @@ def _divide(
         groups = minimum((right - left) // GROUP - 1, len(found))
         for group in range(groups):
             own = source[done + group * GROUP :]
-            found[group] = _sides(own, run, width, last_left, missing_right, members)
+            found[group] = _sides(own, run, width, step, last_left, missing_right, members)
         for group in range(groups):
             rows = look_up(load(source, done, GROUP), load(shuffles, found[group] * GROUP, GROUP))
             store(target, left, rows)
@@ -100,7 +109,7 @@ def _divide(
             rights = shuffles[GROUP << GROUP :][found[group]]
             left, right, done = left + GROUP - rights, right - rights, done + GROUP
     for place in range(done, len(source)):
-        goes_right = _goes_right(source[place], run, width, last_left, missing_right, members)
+        goes_right = _goes_right(source[place], run, width, step, last_left, missing_right, members)
         target[left] = target[right - 1] = source[place]
         left, right = left + 1 - goes_right, right - goes_right
     return left
@@ -118,19 +127,20 @@ def _partition(work: Workspace, number: int, stripe: int) -> None:
     run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
     members = growth.category_sets[number][: split.set_bytes]
     last_left, missing_right = split.bin, split.missing_right
+    step = codes.steps[split.feature]
     if width == SPARSE and start < stop:
-        first, run, width = work.stripe_starts[stripe], work.marks, 1
+        first, run, width, step = work.stripe_starts[stripe], work.marks, 1, 1
         marks = run[first : work.stripe_starts[stripe + 1]]
         last_left = missing_right = mark_entries(
             codes, split.feature, last_left, missing_right, first, marks
         )
-    if width == 1 and not len(members):  # The common case, in a loop of its own.
+    if step == 1 and not len(members):  # The common case, in a loop of its own.
         count = _divide(
-            source, target, work.shuffles, run, 1, last_left, missing_right, members[:0]
+            source, target, work.shuffles, run, 1, 1, last_left, missing_right, members[:0]
         )
     else:
         count = _divide(
-            source, target, work.shuffles, run, width, last_left, missing_right, members
+            source, target, work.shuffles, run, width, step, last_left, missing_right, members
         )
     left, right = work.ranges[node.left][2 * stripe :], work.ranges[node.left + 1][2 * stripe :]
     left[0], left[1], right[0], right[1] = start, start + count, start + count, stop
@@ -143,13 +153,17 @@ def partition_task(work: Workspace, stripe: int, _thread: int) -> None:
 
 
 @kernel
-def label_task(work: Workspace, stripe: int, _thread: int) -> None:
-    """Make a finished tree's last splits, and note each row's leaf."""
+def label_task(work: Workspace, stripe: int, thread: int) -> None:
+    """Make a finished tree's last splits, and leave each row's leaf in place of `rows[1]`."""
+    labels, first = work.labels[thread], work.stripe_starts[stripe]
     for number in range(work.growth.node_count):
-        node, ranges, leaves = work.growth.nodes[number], work.ranges[number], work.leaves
+        node, ranges = work.growth.nodes[number], work.ranges[number]
         if not node.left:
             rows, leaf = work.rows[node.depth & 1], node.leaf
             for place in range(ranges[2 * stripe], ranges[2 * stripe + 1]):
-                leaves[rows[place]] = leaf
+                labels[rows[place] - first] = leaf
         elif not work.is_divided[number]:
             _partition(work, number, stripe)
+    leaves = work.rows[1][first : work.stripe_starts[stripe + 1]]
+    for row in range(len(leaves)):
+        leaves[row] = labels[row]

@@ -66,11 +66,21 @@ def _write_sides(
             store(sides, row, where(right, full(32, np.uint8(1)), 0))
 
 
+@kernel
+def _copy_block(run: Bytes, step: int, width: int, first_row: int, out: Bytes) -> None:
+    for byte in range(width):
+        for row in range(BLOCK_ROWS):
+            out[row * width + byte] = run[(first_row + row) * step + byte]
+
+
 @helper
 def mask_right(codes: Codes, splits: Splits, sets: Bytes, first_row: int, sides: Bytes) -> Vector:
     """The rows that the first of the splits sends right. `sides` is scratch for a block."""
     split = splits[0]
     run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
+    if codes.steps[split.feature] != width:
+        _copy_block(run, codes.steps[split.feature], width, first_row, sides[BLOCK_ROWS:])
+        run, first_row = sides[BLOCK_ROWS:], 0
     if width == 1 and not split.set_size:
         run, last_left, missing_right = run[first_row:], split.bin, split.missing_right
     elif width == SPARSE:
@@ -118,7 +128,11 @@ def walk(
             if width == SPARSE:
                 width, code = 2, sparse_code(codes, split.feature, first_row + row)
             else:
-                code = read_code(data[starts[split.feature] :], width, first_row + row)
+                code = read_code(
+                    data[starts[split.feature] + (first_row + row) * codes.steps[split.feature] :],
+                    width,
+                    0,
+                )
             if not split.set_size:
                 right = above(code, split.bin, split.missing_right, code_mask(width))
             else:

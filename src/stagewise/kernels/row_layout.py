@@ -17,7 +17,12 @@ def lay_out_task(layout: Layout, row_block: int, _thread: int) -> None:
         step = 8 * block.stride
         for tile_number in range(block.first_tile, block.stop_tile if block.words else 0):
             tile = layout.tiles[tile_number]
-            out = view(layout.row_words[block.start + first * block.stride + tile.word :], np.uint8)
+            out = view(
+                layout.row_words[
+                    block.start + (layout.first_row + first) * block.stride + tile.word :
+                ],
+                np.uint8,
+            )
             for lane in range(tile.lanes):
                 feature = layout.features[tile_number][lane]
                 run, width = codes.data[codes.starts[feature] :], codes.widths[feature]

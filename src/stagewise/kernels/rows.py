@@ -72,7 +72,7 @@ def task_range(rows: Rows, task: int) -> tuple[int, int]:
 def block_targets(rows: Rows, output: int, first: int) -> Floats:
     own = minimum(output, len(rows.targets) - 1)
     is_whole = first + BLOCK_ROWS <= rows.count
-    return rows.targets[own][first:] if is_whole else rows.last_targets[own]  # type: ignore[no-any-return]
+    return rows.targets[own][first:] if is_whole else rows.last_targets[own]
 
 
 @kernel

@@ -72,6 +72,7 @@ class Layout(Struct):
     varying: Integers  # The features that are in a tile, in order.
     row_words: Integers
     row_count: int
+    first_row: int = 0  # Of `codes`, while they are being laid out.
     # By feature, if bins are merged: the original bin at which each merged one ends.
     merged_starts: Integers = UNSET
     merged_ends: Indices = UNSET
@@ -97,7 +98,7 @@ class Workspace(Struct):
     rows: IndexMatrix  # By the parity of a node's depth.
     ranges: IndexMatrix  # By node: each stripe's start and stop in `rows`.
     is_divided: Bytes  # By node: whether its children have ranges.
-    leaves: Indices  # By row, if they are read off the ranges.
+    labels: IndexMatrix  # By thread, and row of a stripe.
 
     pool: IntegerMatrix
     slot_of: Indices  # By node; -1 for none.

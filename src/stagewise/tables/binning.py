@@ -29,7 +29,7 @@ from stagewise.tables.sparse import encode_sparse, sparse_edges
 # Edges come from all the rows, or from a sample of this many.
 LARGEST_SAMPLE = 1 << 20
 # Features are read several at a time, since a row-major table is read by the cache line.
-VALUES_PER_READ = 1 << 22
+VALUES_IN_HAND = 1 << 23
 MOST_FEATURES_PER_READ = 16
 
 
@@ -146,7 +146,9 @@ def find_bins(
             sparse_edges(features.sparse, rows, max_bins, team, shards), category_counts
         )
     numeric = features.select(category_counts < 0)
-    step = min(MOST_FEATURES_PER_READ, VALUES_PER_READ // int(shards.position(len(rows))[1]))
+    threads, sampled = team.size if shards.size == 1 else 1, int(shards.position(len(rows))[1])
+    step = min(VALUES_IN_HAND // (sampled * threads), len(numeric.sources) // threads)
+    step = min(max(step, 1), MOST_FEATURES_PER_READ)
 
     def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
         part = numeric.select(slice(first, first + step))

@@ -79,7 +79,7 @@ class Features:
             return values
         address, stride, size, kind = self.sources[feature].tolist()
         if kind == CROSS:
-            return self.select([feature]).read(np.arange(self.row_count, dtype=np.int32))[0]
+            return self.select([feature]).read(np.arange(self.row_count, dtype=np.int32)).ravel()
         memory = (ctypes.c_char * size).from_address(address)
         return np.ndarray(self.row_count, READABLE[kind], memoryview(memory), strides=stride)
 

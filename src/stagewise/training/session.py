@@ -131,7 +131,15 @@ class Session:
         step = 1 if permitted is None else settings.threshold_step
         training, validation = view.training, view.validation
         backend = CpuBackend(
-            training, validation, view.binning, self.loss, self.team, self.shards, usable, step
+            training,
+            validation,
+            view.binning,
+            self.loss,
+            self.team,
+            self.shards,
+            usable,
+            step,
+            settings.subsample < 1,
         )
         backend.start(
             self.scores(start, training), self.scores(start, validation) if validation else None

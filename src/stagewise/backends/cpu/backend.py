@@ -6,13 +6,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from stagewise.backends.cpu import lean
 from stagewise.backends.cpu.holding import Holding
 from stagewise.backends.cpu.thinning import Thinning
 from stagewise.backends.cpu.workspace import batch_limit, build_workspace, slot_bytes
 from stagewise.backends.precision import Spread, set_histogram_precision, set_leaf_precision
 from stagewise.backends.protocol import Examples, Losses, Search
+from stagewise.backends.varying import varying_features
 from stagewise.kernels import rows as passes
-from stagewise.kernels.codes import SPARSE, padded, set_size
+from stagewise.kernels.codes import Codes, padded, set_size
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import Growth, Tree
 from stagewise.kernels.partition import EVERY_ROW, label_task
@@ -21,7 +23,7 @@ from stagewise.kernels.workspace import Workspace
 from stagewise.losses.base import Loss
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.jit import Callback
-from stagewise.runtime.spans import FloatMatrix, Floats, Integers, aligned_zeros
+from stagewise.runtime.spans import FloatMatrix, Floats, aligned_zeros
 from stagewise.runtime.team import Team
 from stagewise.tables.binning import Binning, encode
 
@@ -30,7 +32,7 @@ MOST_COARSE_WEIGHT_RATIO = 256
 # Past this many plain splits, applying each to all rows is slower than finishing the partition.
 MOST_SWEPT_SPLITS = 128
 SET_BYTES_PER_SPLIT = 12
-SPARSE_SPLIT_COST = 8
+SLOW_SPLIT_COST = 8  # Of a feature that has no column.
 
 
 class CpuBackend:
@@ -46,34 +48,54 @@ class CpuBackend:
         shards: Collective,
         usable: NDArray[np.bool_],
         threshold_step: int,
+        is_sampled: bool,
     ) -> None:
         self.loss, self.team, self.shards = loss, team, shards
         self.first_row, self.row_count = map(int, shards.position(training.count))
         unit_hessian = loss.unit_hessian and training.weights is None
         self.leaf_fixed = FixedPoint(unit_hessian=unit_hessian, count_bits=0)
         self.fixed = FixedPoint(unit_hessian=unit_hessian, count_bits=self.row_count.bit_length())
-        self.sets = [
-            Holding(
-                each,
-                encode(each.features, binning, each.rows, team, shards),
-                loss,
-                self.leaf_fixed,
-                team,
-                shards,
-            )
-            for each in filter(None, (training, validation))
+        codes = [
+            self._hold(training, binning, usable, Thinning(binning, threshold_step), is_sampled)
         ]
-        self.training = self.sets[0].rows
+        if validation:
+            codes.append(encode(validation.features, binning, validation.rows, team, shards))
+        self.sets = [
+            Holding(examples, own, loss, self.leaf_fixed, team, shards)
+            for examples, own in zip((training, validation or training), codes, strict=False)
+        ]
+        self.training, self.layout = self.sets[0].rows, self.layouts[0]
         self.may_be_coarse = loss.may_round_coarsely(training, shards)
         self.may_be_coarse &= self._weights_are_alike(training.weights)
-        varying = self._varying(binning, usable)
-        self.varying_features = len(varying)
-        self.layouts = Thinning(binning, threshold_step).lay_out(
-            self.training.codes, self.training.count, varying, team
-        )
-        self.layout = self.layouts[0]
-        self.split_cost = 1 if self.layout.blocks["words"].all() else SPARSE_SPLIT_COST
+        self.varying_features = len(self.layout.varying)
+        is_quick = self.layout.blocks["words"].all() and not self.lean
+        self.split_cost = 1 if is_quick else SLOW_SPLIT_COST
         self.set_bytes = int(set_size(binning.bin_counts[binning.categorical]).max(initial=0))
+
+    def _hold(
+        self,
+        examples: Examples,
+        binning: Binning,
+        usable: NDArray[np.bool_],
+        thinning: Thinning,
+        is_sampled: bool,
+    ) -> Codes:
+        """Lay the training rows out. Rows outside a sample need columns to find their leaves."""
+        varying = varying_features(examples, binning, usable, self.shards)
+        is_large = examples.count * len(varying) >= lean.LEAN_FROM_CODES
+        self.lean: lean.LeanCodes | None = None
+        if (
+            is_large
+            and examples.features.sparse is None
+            and thinning.starts == 1
+            and not is_sampled
+        ):
+            self.lean = lean.LeanCodes(examples, binning, varying, self.team)
+            self.layouts = [self.lean.layout]
+            return self.lean.codes
+        codes = encode(examples.features, binning, examples.rows, self.team, self.shards)
+        self.layouts = thinning.lay_out(codes, examples.count, varying, self.team)
+        return codes
 
     def _weights_are_alike(self, weights: Floats | None) -> bool:
         if weights is None:
@@ -82,22 +104,6 @@ class CpuBackend:
             np.array([weights.max(initial=0), -weights.min(initial=np.inf)])
         )
         return bool(most <= -least * MOST_COARSE_WEIGHT_RATIO)
-
-    def _varying(self, binning: Binning, usable: NDArray[np.bool_]) -> Integers:
-        """The features worth a histogram. There is always one, from which the root's sums come."""
-        codes, rows = self.training.codes, self.training.count
-        gaps = np.zeros(len(binning.bin_counts), int)
-        for feature in np.flatnonzero(
-            (binning.bin_counts == 1) & (codes.widths != SPARSE)
-        ).tolist():
-            gaps[feature] = rows - np.count_nonzero(codes.run(feature, rows))
-        if np.any(codes.widths == SPARSE):
-            gaps = np.diff(
-                np.searchsorted(np.flatnonzero(codes.entry_codes == 0), codes.entry_starts)
-            )
-        gaps = self.shards.sum(gaps)
-        varies = usable & ((binning.bin_counts > 1) | ((gaps > 0) & (gaps < self.row_count)))
-        return np.flatnonzero(varies) if varies.any() else np.zeros(1, np.int64)
 
     def attach(self, growth: Growth, tree: Tree) -> Search:
         self.tree = tree
@@ -160,10 +166,12 @@ class CpuBackend:
         if len(self.layouts) > 1:
             restore_bins(self.work.layout, self.tree)
         tree, work = self.tree, self.work
+        if self.lean:
+            self.lean.note(tree)
         cost = tree.split_count * self.split_cost + tree.set_bytes / SET_BYTES_PER_SPLIT
         if cost > MOST_SWEPT_SPLITS and work.sample_limit == EVERY_ROW:
             self.team.run(label_task, work, len(work.stripe_starts) - 1)
-            self.training.leaves, self.training.has_leaves = work.leaves, True
+            self.training.has_leaves = True
 
     def sum_leaves(self) -> None:
         for held in self.sets:

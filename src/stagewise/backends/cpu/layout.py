@@ -27,20 +27,23 @@ ENTRIES_PER_BLOCK_ROW = 8
 ENTRY_COST = 4  # In additions to a dense feature's cell.
 
 
-def build_layout(
+def plan_layout(
     codes: Codes,
     row_count: int,
     bin_counts: Integers,
     categorical: NDArray[np.bool_],
     varying: Integers,
-    team: Team,
+    threads: int,
+    spare_bytes: int = 0,
 ) -> Layout:
+    """Its dense rows are still to be laid out."""
     tiles, features, lane_starts = _make_tiles(codes.widths, bin_counts, categorical, varying)
     blocks = _make_blocks(tiles, padded(row_count))
     sparse_blocks, entry_starts, entry_cells = _make_sparse_blocks(
-        codes, row_count, tiles, features, team.size
+        codes, row_count, tiles, features, threads
     )
-    layout = Layout(
+    words = int(blocks["stride"].sum()) * padded(row_count) + spare_bytes // 8 + 1
+    return Layout(
         codes=codes,
         bin_counts=bin_counts,
         tiles=tiles,
@@ -48,13 +51,17 @@ def build_layout(
         features=features,
         lane_starts=lane_starts,
         varying=varying,
-        row_words=aligned_zeros(int(blocks["stride"].sum()) * padded(row_count) + 1, np.int64),
+        row_words=aligned_zeros(words, np.int64),
         row_count=row_count,
         entry_starts=entry_starts,
         entry_cells=entry_cells,
     )
-    team.run(lay_out_task, layout, padded(row_count) // BLOCK_ROWS)
-    return layout
+
+
+def lay_out(layout: Layout, first_row: int, count: int, team: Team) -> None:
+    """From `layout.codes`, which start at that row."""
+    layout.first_row = first_row
+    team.run(lay_out_task, layout, padded(count) // BLOCK_ROWS)
 
 
 def _make_tiles(

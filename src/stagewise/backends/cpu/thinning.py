@@ -6,7 +6,7 @@ that are several times smaller. The rows are laid out once for each start.
 
 import numpy as np
 
-from stagewise.backends.cpu.layout import build_layout
+from stagewise.backends.cpu.layout import lay_out, plan_layout
 from stagewise.kernels.codes import SPARSE, Codes, empty_codes
 from stagewise.kernels.workspace import Layout
 from stagewise.runtime.spans import Indices, Integers
@@ -27,7 +27,10 @@ class Thinning:
         layouts = []
         for start in range(self.starts):
             merged = self._merge(codes, rows, features, start)
-            layout = build_layout(merged, rows, self.bin_counts, self.categorical, features, team)
+            layout = plan_layout(
+                merged, rows, self.bin_counts, self.categorical, features, team.size
+            )
+            lay_out(layout, 0, rows, team)
             if self.starts > 1:
                 layout.merged_starts, layout.merged_ends = self._ends(start)
             layouts.append(layout)

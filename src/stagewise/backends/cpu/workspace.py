@@ -9,10 +9,11 @@ from stagewise.kernels.codes import padded
 from stagewise.kernels.constraints import hand_down, list_permitted
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import CANDIDATE, Growth
-from stagewise.kernels.histogram import STAGING_WORDS, add_sparse
+from stagewise.kernels.histogram import add_sparse
 from stagewise.kernels.partition import make_shuffles
 from stagewise.kernels.plan import TASKS_PER_THREAD
 from stagewise.kernels.scan import RESULT_WORDS, bounded_scan, search_categories, search_tile
+from stagewise.kernels.staging import STAGING_WORDS
 from stagewise.kernels.symmetric import add_bounded_scores, search_level
 from stagewise.kernels.workspace import JOB, LEFTOVER, PIECE, Layout, Workspace
 from stagewise.runtime.jit import Kernel
@@ -61,11 +62,11 @@ def build_workspace(
         first_row=first_row,
         stripe_starts=np.arange(stripes + 1) * layout.row_count // stripes,
         shuffles=make_shuffles(),
-        marks=np.zeros(layout.row_count, np.uint8),
+        marks=np.zeros(layout.row_count + 1, np.uint8),  # A code is read as two bytes.
         rows=rows,
         ranges=np.zeros((len(growth.nodes), 2 * stripes), np.int32),
         is_divided=np.zeros(len(growth.nodes), np.uint8),
-        leaves=aligned_zeros(rows.shape[1], np.int32),
+        labels=np.zeros((team.size, layout.row_count // stripes + 1), np.int32),
         pool=aligned_zeros((slots, slot_bytes(layout) // 8), np.int64),
         slot_of=np.zeros(len(growth.nodes), np.int32),
         owner_of=np.zeros(slots, np.int32),
