@@ -33,10 +33,8 @@ LINE = 64
 
 @helper
 def _read(items: Vector, step: int, rows: Indices, first: int, values: Floats) -> None:
-    for place in range(len(rows)):
-        values[place] = items[rows[place] * step]
-    for place in range(0 if len(rows) else len(values)):
-        values[place] = items[(first + place) * step]
+    for place in range(len(values)):
+        values[place] = items[(rows[place] if len(rows) else first + place) * step]
 
 
 @kernel

@@ -30,7 +30,7 @@ from stagewise.tables.binning import Binning, make_encoder
 from stagewise.tables.features import Features
 
 # Work is counted in rows times splits. A thread takes as long to start as this much takes to do.
-WORK_PER_THREAD = 10_000_000
+WORK_PER_THREAD = 25_000_000
 WORK_PER_FEATURE = 100
 WORK_PER_TREE = 30
 WORK_BETWEEN_INTERRUPTS = 10**10

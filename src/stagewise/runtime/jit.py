@@ -6,11 +6,13 @@ its callers. Neither allocates, and neither holds the GIL.
 """
 
 import ctypes
+import gc
 import hashlib
 import pickle
 import sys
 import types as python_types
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast, get_type_hints
@@ -41,7 +43,9 @@ _KERNELS: list["Kernel[Any, Any]"] = []
 def helper(function: Function) -> Function:
     """Let kernels call `function`, inlined. It stays an ordinary function to Python."""
     if function not in _HELPERS:
-        _HELPERS.add(register_jitable(forceinline=True, **_OPTIONS)(function))
+        _HELPERS.add(
+            register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        )
     return function
 
 
@@ -64,7 +68,7 @@ class Kernel(Generic[Arguments, Result]):
     @cached_property
     def address(self) -> int:
         """Where the machine code is, once it and the kernels it calls are loaded or compiled."""
-        with global_compiler_lock:
+        with global_compiler_lock, _without_collections():
             self._compiled = self._compiled or self._compile()
         return cast(int, self._compiled.address)
 
@@ -120,6 +124,18 @@ def compile_all() -> None:
     """Compile or load every kernel that has been defined so far."""
     for each in _KERNELS:
         each.address  # noqa: B018
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """They would take a twentieth of the time to compile, and free little."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _c_types(kind: Any) -> list[Any]:
