@@ -36,6 +36,14 @@ def test_threads(task, shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+def test_stages_of_many_rows_end_at_the_prediction(shape):
+    X, y = numbers(140_000, task="multiclass")
+    model = estimator("multiclass", n_jobs=2, **SHAPES[shape]).fit(X[:500], y[:500])
+    *_, last = model.staged_predict_proba(X)
+    np.testing.assert_array_equal(last, model.predict_proba(X))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("task", TASKS)
 def test_two_shards(task, shape, monkeypatch):
     monkeypatch.setattr(binning, "LARGEST_SAMPLE", 6000)

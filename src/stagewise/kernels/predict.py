@@ -10,7 +10,7 @@ from stagewise.kernels.masks import (
     start_masks,
 )
 from stagewise.kernels.questions import Questions, answer_all
-from stagewise.kernels.route import add_leaf_values, link_splits, walk
+from stagewise.kernels.route import add_leaf_values, find_leaves, link_splits, walk
 from stagewise.kernels.simd import load, minimum, store
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
@@ -54,6 +54,7 @@ class Scoring(Struct):
 
 
 VECTOR = 4
+STEP_ROWS = 32 * BLOCK_ROWS
 _encode_sparse_block = encode_sparse_block.on_demand()
 
 
@@ -129,3 +130,30 @@ def score_task(job: Scoring, block: int, thread: int) -> None:
             _follow(job, tree, answers, False, found)
         _use_leaves(job, tree, first, count, thread)
     _move_scores(job, first, count, True, thread)
+
+
+class Stepping(Struct):
+    """A few trees at a time, on rows that are encoded once."""
+
+    trees: Trees
+    first_tree: int = 0
+    tree_count: int
+    codes: Codes
+    scratch: IndexMatrix  # By thread.
+    scores: FloatMatrix
+
+
+@kernel
+def step_task(job: Stepping, task: int, thread: int) -> None:
+    trees, found = job.trees, job.scratch[thread]
+    for first in range(
+        task * STEP_ROWS, minimum((task + 1) * STEP_ROWS, len(job.scores[0])), BLOCK_ROWS
+    ):
+        count = minimum(BLOCK_ROWS, len(job.scores[0]) - first)
+        for turn in range(job.tree_count):
+            tree = job.first_tree + turn
+            splits = trees.splits[trees.starts[tree] : trees.starts[tree + 1]]
+            find_leaves(job.codes, splits, trees.category_sets, first, count, found)
+            for place in range(len(trees.values)):
+                values = trees.values[place][trees.starts[tree] + tree :]
+                add_leaf_values(values, found, job.scores[turn + place][first:], count)

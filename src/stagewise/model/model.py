@@ -19,7 +19,6 @@ from stagewise.tables.features import Features
 from stagewise.tables.schema import Schema
 from stagewise.tables.table import Table
 
-LEAVES_AT_ONCE = 1 << 23
 FEW_ROWS = 64
 
 
@@ -110,21 +109,7 @@ class Model:
     def staged_scores(
         self, features: Features, n_jobs: int | None, offsets: FloatMatrix | None = None
     ) -> Iterator[FloatMatrix]:
-        scores, forest, per_stage = (
-            self.start_scores(features, offsets),
-            self.forest,
-            self.trees_per_stage,
-        )
-        by_tree = scores.reshape(per_stage, len(forest.values), features.row_count)
-        step = per_stage * max(1, LEAVES_AT_ONCE // max(1, per_stage * features.row_count))
-        for first in range(0, len(forest.split_counts), step):
-            trees = range(first, min(first + step, len(forest.split_counts)))
-            for tree, leaves in zip(
-                trees, self.predictor.leaves(features, trees, n_jobs), strict=True
-            ):
-                by_tree[tree % per_stage] += forest.values[:, forest.starts[tree] + tree + leaves]
-                if (tree + 1) % per_stage == 0:
-                    yield scores.copy()
+        return self.predictor.add_stages(features, self.start_scores(features, offsets), n_jobs)
 
     @cached_property
     def _spread_predictor(self) -> Predictor:

@@ -1,5 +1,7 @@
 """A forest made ready for the scoring kernel."""
 
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -8,14 +10,18 @@ from stagewise.kernels.codes import BLOCK_ROWS, SPLIT, Splits, empty_codes, padd
 from stagewise.kernels.encode import encode_sparse_block
 from stagewise.kernels.masks import LEAF_SCRATCH, MASK
 from stagewise.kernels.predict import (
+    STEP_ROWS,
     VECTOR,
     Scoring,
+    Stepping,
     Trees,
     link_trees,
     score_task,
+    step_task,
 )
 from stagewise.kernels.questions import SETS_AT_ONCE, Questions, list_members
 from stagewise.model.forest import Forest
+from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
 from stagewise.runtime.spans import (
     Bytes,
@@ -26,13 +32,14 @@ from stagewise.runtime.spans import (
     aligned_zeros,
 )
 from stagewise.runtime.team import Team
-from stagewise.tables.binning import Binning, make_encoder
+from stagewise.tables.binning import Binning, encode, make_encoder
 from stagewise.tables.features import Features
 
 # Work is counted in rows times splits. A thread takes as long to start as this much takes to do.
 WORK_PER_THREAD = 25_000_000
 WORK_PER_FEATURE = 100
 WORK_PER_TREE = 30
+STEPS_PER_THREAD = 8
 WORK_BETWEEN_INTERRUPTS = 10**10
 _NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
@@ -71,16 +78,30 @@ class Predictor:
             vectors[output // VECTOR, output % VECTOR :: VECTOR] = own
         return vectors
 
-    def add_scores(
-        self,
-        features: Features,
-        scores: FloatMatrix,
-        n_jobs: int | None,
-        trees: range | None = None,
-    ) -> None:
+    def add_scores(self, features: Features, scores: FloatMatrix, n_jobs: int | None) -> None:
         """Add the trees' values to `scores`, which is shaped (outputs, rows)."""
-        trees = range(len(self.trees.starts) - 1) if trees is None else trees
-        self._run(features, trees, scores, _NO_LEAVES, n_jobs)
+        self._run(features, range(len(self.trees.starts) - 1), scores, _NO_LEAVES, n_jobs)
+
+    def add_stages(
+        self, features: Features, scores: FloatMatrix, n_jobs: int | None
+    ) -> Iterator[FloatMatrix]:
+        """Add one stage's values to `scores` at a time, and yield a copy."""
+        tasks, per_stage = (
+            -(-features.row_count // STEP_ROWS),
+            len(scores) // len(self.trees.values),
+        )
+        threads = min(tasks // STEPS_PER_THREAD, thread_count(n_jobs)) or 1
+        with Team(threads) as team:
+            codes = encode(features.select(self.used), self.binning, None, team, Collective())
+        scratch = aligned_zeros((threads, LEAF_SCRATCH), np.int32)
+        job = Stepping(
+            trees=self.trees, tree_count=per_stage, codes=codes, scratch=scratch, scores=scores
+        )
+        for first in range(0, len(self.trees.starts) - 1, per_stage):
+            job.first_tree = first
+            with Team(threads) if threads > 1 else nullcontext(team) as own:
+                own.run(step_task, job, tasks)
+            yield scores.copy()
 
     def leaves(self, features: Features, trees: range, n_jobs: int | None) -> IndexMatrix:
         """The leaf of each row in some trees, shaped (trees, rows)."""
