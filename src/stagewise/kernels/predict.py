@@ -43,7 +43,8 @@ class Scoring(Struct):
     stop_tree: int
     first_block: int = 0
     encoder: Encoder
-    codes: Codes  # A block of rows for each thread.
+    codes: Codes  # A block of rows for each thread, and these are `rows_apart`.
+    rows_apart: int
     scratch: IndexMatrix  # By thread.
     answers: ByteMatrix  # By thread.
     scores: FloatMatrix  # By output, to be added to.
@@ -112,7 +113,7 @@ def _move_scores(job: Scoring, first: int, count: int, is_back: bool, thread: in
 @kernel
 def score_task(job: Scoring, block: int, thread: int) -> None:
     trees, found, answers = job.trees, job.scratch[thread], job.answers[thread]
-    first, own = (job.first_block + block) * BLOCK_ROWS, thread * BLOCK_ROWS
+    first, own = (job.first_block + block) * BLOCK_ROWS, thread * job.rows_apart
     count = minimum(BLOCK_ROWS, job.encoder.count - first)
     if len(job.encoder.entry_starts):
         _encode_sparse_block(job.encoder, first, job.codes, own)

@@ -78,9 +78,16 @@ class Predictor:
             vectors[output // VECTOR, output % VECTOR :: VECTOR] = own
         return vectors
 
-    def add_scores(self, features: Features, scores: FloatMatrix, n_jobs: int | None) -> None:
+    def add_scores(
+        self,
+        features: Features,
+        scores: FloatMatrix,
+        n_jobs: int | None,
+        trees: range | None = None,
+    ) -> None:
         """Add the trees' values to `scores`, which is shaped (outputs, rows)."""
-        self._run(features, range(len(self.trees.starts) - 1), scores, _NO_LEAVES, n_jobs)
+        trees = range(len(self.trees.starts) - 1) if trees is None else trees
+        self._run(features, trees, scores, _NO_LEAVES, n_jobs)
 
     def add_stages(
         self, features: Features, scores: FloatMatrix, n_jobs: int | None
@@ -127,13 +134,17 @@ class Predictor:
         step, vectors = max(threads, WORK_BETWEEN_INTERRUPTS // block_work), self._leaf_vectors
         if features.sparse is not None:
             encode_sparse_block.link()
+        codes = empty_codes(self.binning.bin_counts, BLOCK_ROWS)
+        rows_apart = len(codes.data)  # So that no two threads' codes are neighbours in memory.
+        codes.data = aligned_zeros((2 * threads - 1) * rows_apart, np.uint8)
         job = Scoring(
             trees=self.trees,
             questions=self._questions,
             first_tree=trees.start,
             stop_tree=trees.stop,
             encoder=make_encoder(features.select(self.used), self.binning, threads),
-            codes=empty_codes(self.binning.bin_counts, threads * BLOCK_ROWS),
+            codes=codes,
+            rows_apart=rows_apart,
             scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
             answers=aligned_zeros((threads, self._questions.starts[-1] * MASK), np.uint8),
             scores=scores,

@@ -149,18 +149,23 @@ def find_bins(
     threads, sampled = team.size if shards.size == 1 else 1, int(shards.position(len(rows))[1])
     step = min(VALUES_IN_HAND // (sampled * threads), len(numeric.sources) // threads)
     step = min(max(step, 1), MOST_FEATURES_PER_READ)
+    # In one piece, which goes back to the system. What threads allocate would stay with them.
+    desks = list(np.empty((min(threads, len(numeric.sources)), step + 1, len(rows))))
 
     def summarise(first: int) -> list[tuple[Floats, Floats | None]]:
-        part = numeric.select(slice(first, first + step))
+        part, desk = numeric.select(slice(first, first + step)), desks.pop()
         is_single = not shards.max(np.array([1 - part.is_single]))[0]
-        table = _sorted(_joined(shards.gather(part.read(rows))), is_single)
+        table = _sorted(_joined(shards.gather(part.read(rows, desk))), is_single)
         edges = np.empty((len(table), min(max_bins - 1, table.shape[1])))
         sizes = np.empty((len(table), 2), np.int64)
-        edges_of_rows(table, np.empty(table.shape[1], np.int64), edges, sizes)
-        return [
+        counts = desk[-1] if shards.size == 1 else np.empty(table.shape[1])
+        edges_of_rows(table, counts.view(np.int64), edges, sizes)
+        found = [
             (own[:size], values[:distinct].copy() if distinct <= max_bins else None)
             for own, values, (size, distinct) in zip(edges, table, sizes.tolist(), strict=True)
         ]
+        desks.append(desk)
+        return found
 
     firsts = range(0, len(numeric.sources), step)
     # Shards must reach the collective in the same order, which threads would not.

@@ -83,9 +83,10 @@ class Features:
         memory = (ctypes.c_char * size).from_address(address)
         return np.ndarray(self.row_count, READABLE[kind], memoryview(memory), strides=stride)
 
-    def read(self, rows: NDArray[np.int32]) -> NDArray[np.float64]:
+    def read(self, rows: NDArray[np.int32], out: Any = None) -> NDArray[np.float64]:
         """The values of some rows, shaped (features, rows)."""
-        table = np.empty((len(self.sources), len(rows)))
+        count = len(self.sources)
+        table = np.empty((count, len(rows))) if out is None else out[:count]
         read_table(self.sources, rows, table)
         return table
 
