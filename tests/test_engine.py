@@ -268,3 +268,17 @@ def test_cells_that_outgrow_a_narrow_word(task):
     np.testing.assert_allclose(
         fitted.history_["training_loss"], exact.history_["training_loss"], 1e-3
     )
+
+
+@pytest.mark.parametrize("leaves", [256, 257, 600, 2049, 8192, 8193])
+def test_large_trees_lead_each_row_to_its_leaf(leaves):
+    X, y = numbers(9000)
+    model = StagewiseRegressor(
+        preset="plain", n_estimators=1, max_depth=None, max_leaf_nodes=leaves
+    )
+    found = model.fit(X, y, X_val=X, y_val=y).apply(X)[:, 0]
+    np.testing.assert_array_equal(np.bincount(found), model.model_.forest.counts)
+    assert found.max() == leaves - 1
+    np.testing.assert_array_equal(model.predict(X)[::90], list(map(model.predict_one, X[::90])))
+    np.testing.assert_array_equal(model.predict(X), next(model.staged_predict(X)))
+    np.testing.assert_allclose(model.history_["training_loss"], model.history_["validation_loss"])

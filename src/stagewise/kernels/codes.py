@@ -136,6 +136,9 @@ def mark_entries(
     return bool(zero_right)
 
 
+mark_sparse = mark_entries.on_demand()  # Linked by whatever makes sparse codes.
+
+
 @helper
 def sparse_code(codes: Codes, feature: int, row: int) -> Any:
     entry = first_entry(codes, feature, row)

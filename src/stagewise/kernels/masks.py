@@ -13,7 +13,7 @@ from stagewise.runtime.spans import Bytes, Indices, view
 
 MASK = BLOCK_ROWS // 8  # Bytes.
 WORDS = MASK // 8
-MOST_MASKED_LEAVES = 256
+MOST_MASKED_LEAVES = 8192
 # Finding leaves needs room for a block's leaves, as much again, and the leaves' masks.
 MASKS_START = 2 * BLOCK_ROWS
 LEAF_SCRATCH = MASKS_START + (MOST_MASKED_LEAVES + 8) * MASK // 4
@@ -76,8 +76,9 @@ def read_masks(leaves: Indices, count: int) -> None:
     """From the masks of `count` leaves to each row's leaf: first a mask for each of its bits."""
     masks, planes = view(leaves[MASKS_START:], np.uint64), view(leaves[BLOCK_ROWS:], np.uint64)
     zero = full(WORDS, np.uint64(0))
+    is_large = count > 256  # So that a leaf's number takes two bytes.
     # Each round settles three bits, and leaves a mask for each group of eight.
-    for bit in range(0, 9, 3):
+    for bit in range(0, 18 if is_large else 9, 3):
         ones = twos = fours = zero
         for leaf in range(8 if count > 1 else 0):
             store(masks, (count + leaf) * WORDS, zero)
@@ -96,3 +97,8 @@ def read_masks(leaves: Indices, count: int) -> None:
     numbers = view(planes, np.uint8)
     transpose_bits(numbers, numbers)
     store(leaves, 0, convert(load(numbers, 0, BLOCK_ROWS), np.int32))
+    if is_large:
+        transpose_bits(numbers[BLOCK_ROWS:], numbers)
+        for row in range(0, BLOCK_ROWS, 8):
+            high = convert(load(numbers, row, 8), np.int32) << 8
+            store(leaves, row, load(leaves, row, 8) | high)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.kernels.codes import SPARSE, above, code_mask, mark_entries, member, read_code
+from stagewise.kernels.codes import SPARSE, above, code_mask, mark_sparse, member, read_code
 from stagewise.kernels.maths import draw
 from stagewise.kernels.simd import convert, gather, lane_bits, load, look_up, minimum, store
 from stagewise.kernels.workspace import Workspace
@@ -131,7 +131,7 @@ def _partition(work: Workspace, number: int, stripe: int) -> None:
     if width == SPARSE and start < stop:
         first, run, width, step = work.stripe_starts[stripe], work.marks, 1, 1
         marks = run[first : work.stripe_starts[stripe + 1]]
-        last_left = missing_right = mark_entries(
+        last_left = missing_right = mark_sparse(
             codes, split.feature, last_left, missing_right, first, marks
         )
     if step == 1 and not len(members):  # The common case, in a loop of its own.

@@ -9,14 +9,13 @@ from stagewise.kernels.codes import (
     Splits,
     above,
     code_mask,
-    mark_entries,
+    mark_sparse,
     member,
     read_code,
     sparse_code,
 )
 from stagewise.kernels.masks import (
     MASK,
-    MOST_MASKED_LEAVES,
     divide_mask,
     mask_above,
     read_masks,
@@ -35,6 +34,8 @@ from stagewise.kernels.simd import (
 )
 from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Floats, Indices, prefetch, view
+
+WALKED_FROM_SPLITS = 2048  # If a tree may have so many, `walk` must be linked.
 
 
 @helper
@@ -67,10 +68,13 @@ def _write_sides(
 
 
 @kernel
-def _copy_block(run: Bytes, step: int, width: int, first_row: int, out: Bytes) -> None:
+def copy_block(run: Bytes, step: int, width: int, first_row: int, out: Bytes) -> None:
     for byte in range(width):
         for row in range(BLOCK_ROWS):
             out[row * width + byte] = run[(first_row + row) * step + byte]
+
+
+_copy_block = copy_block.on_demand()
 
 
 @helper
@@ -85,7 +89,7 @@ def mask_right(codes: Codes, splits: Splits, sets: Bytes, first_row: int, sides:
         run, last_left, missing_right = run[first_row:], split.bin, split.missing_right
     elif width == SPARSE:
         run = sides[:BLOCK_ROWS]
-        last_left = missing_right = mark_entries(
+        last_left = missing_right = mark_sparse(
             codes, split.feature, split.bin, split.missing_right, first_row, run
         )
     else:
@@ -144,15 +148,18 @@ def walk(
         count = still_waiting
 
 
+_walk = walk.on_demand()
+
+
 @helper
 def find_leaves(
     codes: Codes, splits: Splits, sets: Bytes, first_row: int, count: int, leaves: Indices
 ) -> None:
     """The leaves of `count` rows from `first_row` on. The rest of the block gets some leaf too."""
-    if len(splits) < MOST_MASKED_LEAVES:
+    if len(splits) < WALKED_FROM_SPLITS:
         _sweep(codes, splits, sets, first_row, leaves)
     else:
-        walk(codes, splits, sets, first_row, count, leaves)
+        _walk(codes, splits, sets, first_row, count, leaves)
 
 
 @helper

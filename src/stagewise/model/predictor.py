@@ -20,6 +20,7 @@ from stagewise.kernels.predict import (
     step_task,
 )
 from stagewise.kernels.questions import SETS_AT_ONCE, Questions, list_members
+from stagewise.kernels.route import walk
 from stagewise.model.forest import Forest
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.cores import thread_count
@@ -101,6 +102,7 @@ class Predictor:
         with Team(threads) as team:
             codes = encode(features.select(self.used), self.binning, None, team, Collective())
         scratch = aligned_zeros((threads, LEAF_SCRATCH), np.int32)
+        walk.link()
         job = Stepping(
             trees=self.trees, tree_count=per_stage, codes=codes, scratch=scratch, scores=scores
         )

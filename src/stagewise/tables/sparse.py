@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.kernels.codes import Codes, empty_codes
+from stagewise.kernels.codes import Codes, empty_codes, mark_entries
 from stagewise.kernels.sorting import SORT_SPARE
 from stagewise.kernels.sparse_binning import FEATURES_PER_TASK, Entries, codes_task, edges_task
 from stagewise.runtime.collective import Collective
@@ -66,6 +66,7 @@ def encode_sparse(
     is_dense = (
         shards.sum(np.diff(entries.starts)) > DENSE_SHARE * shards.position(matrix.shape[0])[1]
     )
+    mark_entries.link()
     codes = empty_codes(bin_counts, matrix.shape[0], is_dense)
     codes.entry_starts, codes.entry_rows, codes.entry_codes = (
         entries.starts,

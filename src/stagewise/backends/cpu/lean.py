@@ -10,6 +10,7 @@ from stagewise.backends.cpu.layout import lay_out, plan_layout
 from stagewise.backends.protocol import Examples
 from stagewise.kernels.codes import Codes, empty_codes, padded
 from stagewise.kernels.growth import Tree
+from stagewise.kernels.route import copy_block
 from stagewise.kernels.workspace import LANES
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Integers
@@ -35,6 +36,7 @@ class LeanCodes:
             rows = rows if examples.rows is None else examples.rows[rows]
             self.layout.codes = encode(examples.features, binning, rows, team, Collective())
             lay_out(self.layout, first, len(rows), team)
+        copy_block.link()
         self.layout.codes = self.codes = self._in_rows(shape.widths)
 
     def _in_rows(self, widths: Integers) -> Codes:

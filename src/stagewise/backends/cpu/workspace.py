@@ -12,6 +12,7 @@ from stagewise.kernels.growth import CANDIDATE, Growth
 from stagewise.kernels.histogram import add_sparse
 from stagewise.kernels.partition import make_shuffles
 from stagewise.kernels.plan import TASKS_PER_THREAD
+from stagewise.kernels.route import WALKED_FROM_SPLITS, walk
 from stagewise.kernels.scan import RESULT_WORDS, bounded_scan, search_categories, search_tile
 from stagewise.kernels.staging import STAGING_WORDS
 from stagewise.kernels.symmetric import add_bounded_scores, search_level
@@ -91,6 +92,7 @@ def _link_kernels(growth: Growth, layout: Layout) -> None:
     """Have those ready that only some searches call."""
     is_bounded, has_groups = len(growth.directions) > 0, growth.memberships.size > 0
     needs: list[tuple[Kernel[Any, Any], Any]] = [
+        (walk, growth.max_leaves > WALKED_FROM_SPLITS),
         (search_level, growth.symmetric),
         (search_tile, not growth.symmetric),
         (search_categories, not growth.symmetric and layout.tiles["categorical"].any()),
