@@ -72,7 +72,22 @@ def test_two_processes_compile_at_once_and_a_third_compiles_nothing(tmp_path):
     racers = [start_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     (first, notices), (second, more_notices) = map(finish, racers)
     assert "compiling" in notices + more_notices
+    code += "; import sys; assert 'numba' not in sys.modules"
     assert finish(start_python(code, NUMBA_CACHE_DIR=str(tmp_path))) == (first, "") == (second, "")
+
+
+@pytest.mark.parametrize("kept", [0, 40, -1])
+def test_a_damaged_cache_file_is_compiled_again(tmp_path, kept):
+    code = """
+        import numpy as np
+        from stagewise.kernels.edges import count_distinct
+        print(count_distinct(np.array([1.0, 1.0, 2.0]), np.zeros(3, np.int64)))
+    """
+    finish(start_python(code, NUMBA_CACHE_DIR=str(tmp_path)))
+    (path,) = tmp_path.glob("*/*")
+    path.write_bytes(path.read_bytes()[:kept])
+    output, notices = finish(start_python(code, NUMBA_CACHE_DIR=str(tmp_path)))
+    assert output == "2\n" and "compiling" in notices
 
 
 def test_no_folder_for_the_cache(tmp_path):
@@ -93,7 +108,7 @@ def test_no_folder_for_the_cache(tmp_path):
             **blocked,
         )
     )
-    assert output.startswith(f"True {package}") and not list(tmp_path.rglob("*.nbi"))
+    assert output.startswith(f"True {package}") and not list(tmp_path.rglob("kernels-*"))
 
 
 @needs_fork

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 
-# Imported on first use, so that `stagewise --help` does not wait for Numba.
+# Imported on first use, so that `stagewise --help` does not wait for NumPy.
 _HOMES = {
     "Checkpoint": "estimators.checkpoint",
     "Stage": "training.callbacks",

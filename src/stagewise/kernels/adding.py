@@ -6,14 +6,6 @@ from stagewise.kernels.fixed_point import (
     NARROW_ROWS,
     from_narrow,
 )
-from stagewise.kernels.simd import (
-    full,
-    lane_bits,
-    load,
-    minimum,
-    store,
-    transpose_pairs,
-)
 from stagewise.kernels.staging import (
     CHUNK_ROWS,
     CODES,
@@ -27,7 +19,16 @@ from stagewise.kernels.workspace import (
     Workspace,
     cell_of,
 )
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import (
+    full,
+    lane_bits,
+    load,
+    minimum,
+    store,
+    transpose_pairs,
+)
 from stagewise.runtime.spans import Bytes, Indices, Integers, Shorts, prefetch, view
 
 

@@ -5,10 +5,11 @@ In order of gradient over hessian, the best division into two sets is a cut (Fis
 
 from stagewise.kernels.codes import set_size
 from stagewise.kernels.fixed_point import unpack
-from stagewise.kernels.simd import full, load, maximum, store
 from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import full, load, maximum, store
 from stagewise.runtime.spans import Integers
 
 # A sort key carries its category's code in its low half, which also settles near ties.

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.kernels.simd import Vector, maximum, where
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector, maximum, where
 from stagewise.runtime.spans import Bytes, Indices, Integers, Shorts, Span, aligned_zeros, view
 from stagewise.runtime.structs import UNSET, Struct
 

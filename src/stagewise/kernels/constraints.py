@@ -12,9 +12,10 @@ import numpy as np
 from stagewise.kernels.gain import Parent
 from stagewise.kernels.growth import Tree, shrink
 from stagewise.kernels.maths import magnitude
-from stagewise.kernels.simd import Vector, full, lane_numbers, maximum, minimum, where
 from stagewise.kernels.workspace import LANES, Workspace
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector, full, lane_numbers, maximum, minimum, where
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers
 
 

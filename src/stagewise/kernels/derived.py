@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.kernels.simd import Vector
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector
 
 CODE_BITS = 16  # A pair of categories has one key: the first's code above the second's.
 CROSS_STEPS = 2.0**16  # In a unit. Sums that differ only in their last bits must share a bin.

@@ -1,6 +1,7 @@
 """Choosing the edges of a numeric feature's bins."""
 
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
 from stagewise.runtime.spans import FloatMatrix, Floats, IntegerMatrix, Integers
 
 LARGEST = 1.7976931348623157e308

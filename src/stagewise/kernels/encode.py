@@ -6,9 +6,10 @@ import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes
 from stagewise.kernels.guides import Edges, edges_of, find_bin, find_bins
-from stagewise.kernels.simd import Vector, convert, full, load, minimum, store
 from stagewise.kernels.sources import Sources, fetch_ahead, read_values
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector, convert, full, load, minimum, store
 from stagewise.runtime.spans import Bytes, Floats, Indices, IntegerMatrix, Integers, view
 from stagewise.runtime.structs import UNSET, Struct
 

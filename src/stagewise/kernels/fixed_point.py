@@ -10,8 +10,8 @@ gradient, the hessian less 1 and the count from the top down. That takes one add
 import numpy as np
 
 from stagewise.kernels.maths import nearest_integer
-from stagewise.kernels.simd import Vector, bitcast, convert, maximum
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector, bitcast, convert, maximum
 from stagewise.runtime.structs import Struct
 
 NARROW_ROW_BITS = 12

@@ -3,7 +3,8 @@
 from stagewise.kernels.growth import Growth, Tree, is_open, is_searchable
 from stagewise.kernels.maths import draw
 from stagewise.kernels.route import link_splits
-from stagewise.runtime.jit import call, helper, kernel
+from stagewise.runtime.declarations import call, helper
+from stagewise.runtime.jit import kernel
 
 
 @helper

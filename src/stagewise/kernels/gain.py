@@ -5,8 +5,8 @@ from typing import NamedTuple
 from stagewise.kernels.fixed_point import FixedPoint, unpack
 from stagewise.kernels.growth import Growth, shrink
 from stagewise.kernels.maths import as_float
-from stagewise.kernels.simd import Vector, maximum, minimum, where
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector, maximum, minimum, where
 
 
 class Parent(NamedTuple):

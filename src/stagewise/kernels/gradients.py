@@ -18,7 +18,9 @@ from stagewise.kernels.rows import (
     block_targets,
     task_range,
 )
-from stagewise.kernels.simd import (
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import (
     Vector,
     full,
     lane_numbers,
@@ -27,7 +29,6 @@ from stagewise.kernels.simd import (
     store,
     where,
 )
-from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import (
     FloatMatrix,
     Floats,

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.kernels.codes import Splits
-from stagewise.kernels.simd import Vector, maximum, minimum
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector, maximum, minimum
 from stagewise.runtime.spans import (
     ByteMatrix,
     Bytes,

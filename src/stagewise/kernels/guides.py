@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stagewise.kernels.codes import Record
-from stagewise.kernels.simd import (
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import (
     Vector,
     bitcast,
     full,
@@ -21,7 +23,6 @@ from stagewise.kernels.simd import (
     store,
     where,
 )
-from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Floats, Integers, Shorts, Span
 from stagewise.runtime.structs import Struct
 

@@ -10,12 +10,6 @@ import numpy as np
 from stagewise.kernels.adding import add_rows, empty_narrow, may_overflow
 from stagewise.kernels.codes import Record
 from stagewise.kernels.scan import finish_tile, is_fleeting
-from stagewise.kernels.simd import (
-    load,
-    minimum,
-    store,
-    where,
-)
 from stagewise.kernels.sparse_histogram import add_entries, add_zeros
 from stagewise.kernels.staging import (
     CHUNK_ROWS,
@@ -33,7 +27,14 @@ from stagewise.kernels.workspace import (
     Workspace,
     tile_of,
 )
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import (
+    load,
+    minimum,
+    store,
+    where,
+)
 from stagewise.runtime.spans import Indices, Integers, view
 
 # Below this many rows, emptying a narrow tile costs more than its quicker additions save.

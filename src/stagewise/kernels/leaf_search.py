@@ -7,8 +7,9 @@ import numpy as np
 from stagewise.kernels.gradients import Formula
 from stagewise.kernels.maths import draw, magnitude
 from stagewise.kernels.rows import WIDTH, Rows
-from stagewise.kernels.simd import Vector, full, lane_numbers, load, minimum, sum_lanes, where
-from stagewise.runtime.jit import Kernel, helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import Kernel, kernel
+from stagewise.runtime.simd import Vector, full, lane_numbers, load, minimum, sum_lanes, where
 from stagewise.runtime.spans import Floats, IntegerMatrix, Integers
 from stagewise.runtime.structs import UNSET, Struct
 

@@ -7,8 +7,9 @@ rows that it moves.
 import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, above
-from stagewise.kernels.simd import Vector, convert, full, load, store, where
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector, convert, full, load, store, where
 from stagewise.runtime.spans import Bytes, Indices, view
 
 MASK = BLOCK_ROWS // 8  # Bytes.

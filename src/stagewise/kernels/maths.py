@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.kernels.simd import Vector, bitcast, maximum, minimum, multiply_add
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector, bitcast, maximum, minimum, multiply_add
 
 # Added to a number below 2**51, this leaves the nearest integer in the low bits of the sum.
 ROUNDER = 1.5 * 2.0**52

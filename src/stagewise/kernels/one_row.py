@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from stagewise.kernels.chances import write_chances
 from stagewise.kernels.codes import member
 from stagewise.kernels.derived import CODE_BITS, cross_value
-from stagewise.kernels.simd import where
 from stagewise.kernels.sorting import order_key
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import where
 from stagewise.runtime.spans import (
     Bytes,
     FloatMatrix,

@@ -7,9 +7,10 @@ import numpy as np
 
 from stagewise.kernels.codes import SPARSE, above, code_mask, mark_sparse, member, read_code
 from stagewise.kernels.maths import draw
-from stagewise.kernels.simd import convert, gather, lane_bits, load, look_up, minimum, store
 from stagewise.kernels.workspace import Workspace
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import convert, gather, lane_bits, load, look_up, minimum, store
 from stagewise.runtime.spans import Bytes, Indices, prefetch, stack_words, view
 
 DRAW_BITS = 15  # So that one hash serves four rows.

@@ -1,8 +1,9 @@
 """Dividing a batch's histograms among threads: laid end to end, and cut at equal costs."""
 
-from stagewise.kernels.simd import maximum, minimum
 from stagewise.kernels.workspace import Workspace
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import maximum, minimum
 
 # Costs, in the time that it takes to add one row to one cell.
 ROW_COST = 6  # To stage a row.

@@ -11,8 +11,9 @@ from stagewise.kernels.masks import (
 )
 from stagewise.kernels.questions import Questions, answer_all
 from stagewise.kernels.route import add_leaf_values, find_leaves, link_splits, walk
-from stagewise.kernels.simd import load, minimum, store
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import load, minimum, store
 from stagewise.runtime.spans import (
     ByteMatrix,
     Bytes,

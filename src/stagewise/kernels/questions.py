@@ -9,8 +9,9 @@ import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes, Splits, member, read_code
 from stagewise.kernels.masks import MASK, mask_above, transpose_bits
-from stagewise.kernels.simd import convert, full, lane_bits, load, minimum, store
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import convert, full, lane_bits, load, minimum, store
 from stagewise.runtime.spans import Bytes, Indices, Integers, view
 from stagewise.runtime.structs import Struct
 

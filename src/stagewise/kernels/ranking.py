@@ -4,9 +4,10 @@ import numpy as np
 
 from stagewise.kernels.maths import exp, log, magnitude
 from stagewise.kernels.rows import WIDTH
-from stagewise.kernels.simd import full, lane_numbers, load, maximum, store, sum_lanes, where
 from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import full, lane_numbers, load, maximum, store, sum_lanes, where
 from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers, view
 from stagewise.runtime.structs import Struct
 

@@ -21,7 +21,9 @@ from stagewise.kernels.masks import (
     read_masks,
     start_masks,
 )
-from stagewise.kernels.simd import (
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import (
     Vector,
     convert,
     full,
@@ -32,7 +34,6 @@ from stagewise.kernels.simd import (
     store,
     where,
 )
-from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Bytes, Floats, Indices, prefetch, view
 
 WALKED_FROM_SPLITS = 2048  # If a tree may have so many, `walk` must be linked.

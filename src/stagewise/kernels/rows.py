@@ -6,7 +6,9 @@ from stagewise.kernels.codes import BLOCK_ROWS, Codes
 from stagewise.kernels.fixed_point import FixedPoint, round_row
 from stagewise.kernels.growth import Tree
 from stagewise.kernels.route import add_leaf_values, find_leaves
-from stagewise.kernels.simd import (
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import Kernel, kernel
+from stagewise.runtime.simd import (
     full,
     interleave,
     load,
@@ -14,7 +16,6 @@ from stagewise.kernels.simd import (
     store,
     where,
 )
-from stagewise.runtime.jit import Kernel, helper, kernel
 from stagewise.runtime.spans import (
     FloatCube,
     FloatMatrix,

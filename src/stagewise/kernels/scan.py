@@ -8,7 +8,10 @@ from stagewise.kernels.constraints import limits_of, within_limits
 from stagewise.kernels.fixed_point import unpack
 from stagewise.kernels.gain import left_side, make_parent, score_split, separation, to_gain
 from stagewise.kernels.growth import TIE, beats, shrink
-from stagewise.kernels.simd import (
+from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, read_bin, tile_of
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import Kernel, kernel
+from stagewise.runtime.simd import (
     full,
     lane_bits,
     lane_numbers,
@@ -18,8 +21,6 @@ from stagewise.kernels.simd import (
     store,
     where,
 )
-from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, read_bin, tile_of
-from stagewise.runtime.jit import Kernel, helper, kernel
 from stagewise.runtime.spans import Integers, view
 
 # A thread's sorting area starts with a scan's results: each lane's gain, then each lane's bin.

@@ -7,10 +7,11 @@ from stagewise.kernels.maths import draw
 from stagewise.kernels.partition import partition_task, sample_task
 from stagewise.kernels.plan import plan_pieces
 from stagewise.kernels.scan import best_place
-from stagewise.kernels.simd import maximum, minimum
 from stagewise.kernels.symmetric import search_level
 from stagewise.kernels.workspace import Layout, Workspace
-from stagewise.runtime.jit import call, helper, kernel
+from stagewise.runtime.declarations import call, helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import maximum, minimum
 from stagewise.runtime.team import spread
 
 PARTITION_ROWS_PER_THREAD = 1500

@@ -15,8 +15,9 @@ from stagewise.kernels.codes import BLOCK_ROWS, Codes, Splits
 from stagewise.kernels.masks import MASK
 from stagewise.kernels.route import add_leaf_values, mask_right
 from stagewise.kernels.shapley_trees import Forks, Game, edge_share
-from stagewise.kernels.simd import Vector, convert, full, load, minimum, multiply_add, store, where
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector, convert, full, load, minimum, multiply_add, store, where
 from stagewise.runtime.spans import Bytes, FloatCube, Floats, Indices, Integers
 from stagewise.runtime.structs import Struct
 
@@ -235,7 +236,8 @@ def explain_rows(job: Explaining, desk: Desk, task: int, first_tree: int, stop_t
         cases = (
             _find_patterns(desk, len(conditions), job.task_rows, count) if has_patterns else count
         )
-        stride, slots = (cases + GROUP - 1) & -GROUP, len(players) ** (1 + job.has_pairs)
+        stride = (cases + GROUP - 1) & -GROUP
+        slots = len(players) * (len(players) if job.has_pairs else 1)
         _fill_table(job, desk, tree, slots, stride)
         for place in range(width * slots):
             own, slot = desk.table[place * stride :], place % slots

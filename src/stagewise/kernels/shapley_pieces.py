@@ -5,7 +5,8 @@ its pieces, and so are its SHAP values.
 """
 
 from stagewise.kernels.shapley_trees import Game, cover_of
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
 from stagewise.runtime.spans import Integers, stack_words
 from stagewise.runtime.structs import Struct
 

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from stagewise.kernels.codes import Splits
 from stagewise.kernels.predict import Trees
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
 from stagewise.runtime.spans import FloatMatrix, Floats, Integers, Span
 from stagewise.runtime.structs import Struct
 

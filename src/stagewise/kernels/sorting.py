@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from stagewise.kernels.simd import Vector, bitcast, where
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector, bitcast, where
 from stagewise.runtime.spans import Integers
 
 MISSING_KEY = -(2**63)

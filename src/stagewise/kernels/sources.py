@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from stagewise.kernels.codes import BLOCK_ROWS
 from stagewise.kernels.derived import cross_value
-from stagewise.kernels.simd import Vector
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import Vector
 from stagewise.runtime.spans import (
     FloatMatrix,
     Floats,

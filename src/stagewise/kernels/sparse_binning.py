@@ -4,9 +4,10 @@ import numpy as np
 
 from stagewise.kernels.edges import count_distinct, place_edges
 from stagewise.kernels.guides import narrow_down
-from stagewise.kernels.simd import minimum
 from stagewise.kernels.sorting import order_key, sort, value_of
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import minimum
 from stagewise.runtime.spans import Bytes, Floats, Indices, IntegerMatrix, Integers, Shorts, view
 from stagewise.runtime.structs import UNSET, Struct
 

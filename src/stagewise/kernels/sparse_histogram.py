@@ -1,8 +1,8 @@
 """Summing rows into the histograms of sparse features, one entry at a time."""
 
-from stagewise.kernels.simd import full, load, store
 from stagewise.kernels.workspace import BIN_WORDS, Workspace, cell_of
 from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import full, load, store
 from stagewise.runtime.spans import Indices, Integers, prefetch
 
 

@@ -9,7 +9,15 @@ from stagewise.kernels.fixed_point import (
     round_row,
     to_narrow,
 )
-from stagewise.kernels.simd import (
+from stagewise.kernels.workspace import (
+    BIN_WORDS,
+    BLOCK_WORDS,
+    LANES,
+    Workspace,
+)
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import (
     Vector,
     concatenate,
     gather,
@@ -21,13 +29,6 @@ from stagewise.kernels.simd import (
     transpose_pairs,
     where,
 )
-from stagewise.kernels.workspace import (
-    BIN_WORDS,
-    BLOCK_WORDS,
-    LANES,
-    Workspace,
-)
-from stagewise.runtime.jit import helper, kernel
 from stagewise.runtime.spans import Indices, Integers, prefetch, view
 
 CHUNK_ROWS = NARROW_ROWS // 2

@@ -1,8 +1,8 @@
 """A leaf's Newton step."""
 
 from stagewise.kernels.growth import Growth, Tree, shrink
-from stagewise.kernels.simd import maximum
 from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import maximum
 
 
 @kernel

@@ -2,8 +2,9 @@
 
 from stagewise.kernels.maths import exp, log
 from stagewise.kernels.rows import WIDTH
-from stagewise.kernels.simd import load, minimum, store
-from stagewise.runtime.jit import helper, kernel
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.jit import kernel
+from stagewise.runtime.simd import load, minimum, store
 from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
 from stagewise.runtime.structs import Struct
 

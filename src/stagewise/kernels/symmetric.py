@@ -18,9 +18,9 @@ from stagewise.kernels.scan import (
     sum_lane,
     take_best,
 )
-from stagewise.kernels.simd import full, load, store, where
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, read_bin, tile_of
 from stagewise.runtime.jit import Kernel, kernel
+from stagewise.runtime.simd import full, load, store, where
 from stagewise.runtime.spans import Floats, view
 from stagewise.runtime.team import spread
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from stagewise.kernels.codes import Codes
 from stagewise.kernels.fixed_point import FixedPoint
 from stagewise.kernels.growth import Candidates, Growth
-from stagewise.kernels.simd import Vector, load, transpose_pairs
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector, load, transpose_pairs
 from stagewise.runtime.spans import (
     ByteMatrix,
     Bytes,

@@ -7,8 +7,8 @@ residual. A loss that has no useful hessian gives 1, and its leaves are searched
 from typing import Any
 
 from stagewise.kernels.maths import exp, log, magnitude
-from stagewise.kernels.simd import Vector, maximum, minimum, where
-from stagewise.runtime.jit import helper
+from stagewise.runtime.declarations import helper
+from stagewise.runtime.simd import Vector, maximum, minimum, where
 
 Terms = tuple[Vector, Vector, Vector]
 Shape = Any  # Two numbers: the loss's parameter, and a width within which a kink is smoothed.

@@ -16,8 +16,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 
+from stagewise.runtime.declarations import system_function
 from stagewise.runtime.jit import kernel
 from stagewise.runtime.spans import address_of_span, bytes_at, stack_words, view
 from stagewise.runtime.structs import Struct
@@ -28,24 +28,12 @@ SET_HANDLER = 304  # Of PyDataMem_SetHandler, in NumPy's table of functions.
 _WRITABLE, _SHARED = 3, getattr(mmap, "MAP_SHARED", 0)
 _CAPSULE_NAME = b"mem_handler"
 
-
-def _libc(name: str, count: int, result: Any = types.int64) -> Any:
-    return types.ExternalFunction(name, result(*[types.int64] * count))
-
-
-_malloc, _calloc, _free, _memcpy = (
-    _libc("malloc", 1),
-    _libc("calloc", 2),
-    _libc("free", 1),
-    _libc("memcpy", 3),
-)
-_mmap, _munmap, _unlink, _close = (
-    _libc("mmap", 6),
-    _libc("munmap", 2),
-    _libc("unlink", 1),
-    _libc("close", 1),
-)
-_mkstemp, _fallocate = _libc("mkstemp", 1, types.int32), _libc("posix_fallocate", 3, types.int32)
+_malloc, _calloc = system_function("malloc", int, 1), system_function("calloc", int, 2)
+_free, _memcpy = system_function("free", int, 1), system_function("memcpy", int, 3)
+_mmap, _munmap = system_function("mmap", int, 6), system_function("munmap", int, 2)
+_unlink, _close = system_function("unlink", int, 1), system_function("close", int, 1)
+_mkstemp = system_function("mkstemp", np.int32, 1)
+_fallocate = system_function("posix_fallocate", np.int32, 3)
 
 
 class Spill(Struct):

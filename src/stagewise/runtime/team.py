@@ -6,7 +6,6 @@ aborts when two Python threads use it. Whoever is free takes the next task, so a
 system has paused holds nobody up.
 """
 
-import platform
 import sys
 import threading
 import time
@@ -15,13 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from stagewise.runtime.jit import Kernel, address_of, call, helper, kernel
-from stagewise.runtime.lowering import primitive
-from stagewise.runtime.spans import WORD, IntegerMatrix, aligned_zeros, locate
+from stagewise.runtime.atomics import fetch_and_add, observe, pause, publish
+from stagewise.runtime.declarations import address_of, call, helper, system_function
+from stagewise.runtime.jit import Kernel, kernel
+from stagewise.runtime.spans import IntegerMatrix, aligned_zeros
 from stagewise.runtime.structs import Struct
 
 Item = TypeVar("Item")
@@ -34,47 +31,15 @@ SPINS_BEFORE_YIELDING = 400
 SPINS_BEFORE_SLEEPING = 4000
 NAP_SECONDS = 0.0002
 
-_yield_core = types.ExternalFunction(
-    "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
+_yield_core = system_function(
+    "SwitchToThread" if sys.platform == "win32" else "sched_yield", np.int32, 0
 )
-
-
-def _word(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    address = locate(context, builder, signature.args[0], values[0], values[1])
-    return builder.bitcast(address, WORD.as_pointer())
-
-
-@primitive(lambda span, _index: types.int64(span, types.int64))
-def _observe(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load_atomic(_word(context, builder, signature, values), "acquire", 8)
-
-
-@primitive(lambda span, _index, _value: types.none(span, types.int64, types.int64))
-def _publish(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    builder.store_atomic(values[2], _word(context, builder, signature, values), "release", 8)
-    return context.get_dummy_value()
-
-
-@primitive(lambda span, _index, _value: types.int64(span, types.int64, types.int64))
-def _fetch_and_add(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    word = _word(context, builder, signature, values)
-    return builder.atomic_rmw("add", word, values[2], "acq_rel")
-
-
-@primitive(lambda: types.none())
-def _pause(context: Any, builder: Any, _signature: Any, _values: Any) -> Any:
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        kind = ir.FunctionType(ir.VoidType(), [])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), []
-        )
-    return context.get_dummy_value()
 
 
 @helper
 def _wait(spins: int) -> None:
     if spins < SPINS_BEFORE_YIELDING:
-        _pause()
+        pause()
     else:
         _yield_core()
 
@@ -85,21 +50,21 @@ def _work(board: IntegerMatrix, thread: int) -> None:
     done = 0
     for turn in range(len(board)):
         share = board[(thread + turn) % len(board)]
-        while _observe(share, LEFT) > 0:
-            left = _fetch_and_add(share, LEFT, -1)
+        while observe(share, LEFT) > 0:
+            left = fetch_and_add(share, LEFT, -1)
             if left > 0:  # The job cannot change until this task is counted as done.
                 call(share[FUNCTION], share[STATE], share[END] - left, thread)
                 done += 1
     if done:
-        _fetch_and_add(board[0], DONE, done)
+        fetch_and_add(board[0], DONE, done)
 
 
 @kernel
 def _serve(board: IntegerMatrix, thread: int) -> None:
     """Work until the team is closed, or has been idle for a while."""
     spins = 0
-    while spins < SPINS_BEFORE_SLEEPING and not _observe(board[thread], CLOSED):
-        if _observe(board[thread], LEFT) > 0:
+    while spins < SPINS_BEFORE_SLEEPING and not observe(board[thread], CLOSED):
+        if observe(board[thread], LEFT) > 0:
             _work(board, thread)
             spins = 0
         _wait(spins)
@@ -127,10 +92,10 @@ def _lead(board: Board, function: int, state: int, tasks: int, threads: int) -> 
         share = shares[thread]
         share[FUNCTION], share[STATE] = function, state
         share[END] = tasks * (thread + 1) // threads
-        _publish(share, LEFT, share[END] - tasks * thread // threads)
+        publish(share, LEFT, share[END] - tasks * thread // threads)
     _work(shares, 0)
     spins = 0
-    while _observe(shares[0], DONE) < tasks:
+    while observe(shares[0], DONE) < tasks:
         _wait(spins)
         spins += 1
 

@@ -1,23 +1,16 @@
-"""Vectors for kernels, as portable LLVM instructions that serve AVX2, AVX-512 and NEON alike.
-
-Lanes take Python's operators, and a number beside them stands for itself in every lane. `where`,
-`maximum`, `minimum`, `bitcast` and `multiply_add` also take numbers, and NumPy arrays outside a
-kernel, so one formula can serve all three.
-"""
+"""The instructions for `runtime.simd`."""
 
 import operator
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_cast, models, register_model
 
-from stagewise.runtime.lowering import define, primitive
-from stagewise.runtime.spans import WORD, locate
+from stagewise.runtime import simd
+from stagewise.runtime.compiler.lowering import WORD, call_intrinsic, define
+from stagewise.runtime.compiler.spans import locate
 
-Vector = Any
 _INDEX = ir.IntType(32)
 
 
@@ -118,17 +111,12 @@ def _lane(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     return builder.extract_element(*values)
 
 
-def where(condition: Vector, chosen: Vector, otherwise: Vector) -> Vector:
-    """`chosen` where the condition holds. Never a branch, so never mispredicted."""
-    return np.where(condition, chosen, otherwise)
-
-
 def _type_where(condition: Any, chosen: Any, otherwise: Any) -> Any:
     kind = _like(condition, _element(_common(chosen, otherwise)))
     return kind(_like(condition, types.boolean), kind, kind)
 
 
-@define(where, _type_where)
+@define(simd.where, _type_where)
 def _where(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     result = builder.select(*values)
     result.set_metadata("unpredictable", builder.module.add_metadata([]))
@@ -139,52 +127,34 @@ def _type_alike(*kinds: Any) -> Any:
     return _common(*kinds)(*[_common(*kinds)] * len(kinds))
 
 
-def maximum(first: Vector, second: Vector) -> Vector:
-    return np.maximum(first, second)
-
-
-@define(maximum, _type_alike)
+@define(simd.maximum, _type_alike)
 def _maximum(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.select(_compare(builder, signature.return_type, ">", *values), *values)
 
 
-def minimum(first: Vector, second: Vector) -> Vector:
-    return np.minimum(first, second)
-
-
-@define(minimum, _type_alike)
+@define(simd.minimum, _type_alike)
 def _minimum(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.select(_compare(builder, signature.return_type, "<", *values), *values)
 
 
-def multiply_add(first: Vector, second: Vector, addend: Vector) -> Vector:
-    return first * second + addend
-
-
-@define(multiply_add, _type_alike)
+@define(simd.multiply_add, _type_alike)
 def _multiply_add(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, result = values[0].type, signature.return_type
     name = f"llvm.fmuladd.v{result.count}f64" if isinstance(result, Lanes) else "llvm.fmuladd.f64"
-    return _intrinsic(builder, name, kind, values)
-
-
-def bitcast(value: Vector, dtype: Any) -> Vector:
-    """The same bits as numbers of another type of the same width."""
-    return value.view(dtype)
+    return call_intrinsic(builder, name, kind, values)
 
 
 def _type_as(value: Any, kind: Any) -> Any:
     return _like(value, kind.instance_type)(types.unliteral(value), kind)
 
 
-@define(bitcast, _type_as)
+@define(simd.bitcast, _type_as)
 def _bitcast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(values[0], context.get_value_type(signature.return_type))
 
 
-@primitive(_type_as)
-def convert(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`convert(lanes, dtype)`: widen or narrow, from floats to floats or integers to integers."""
+@define(simd.convert, _type_as)
+def _convert(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     source, target = signature.args[0].dtype, signature.return_type.dtype
     if source.bitwidth == target.bitwidth:
         return values[0]
@@ -193,15 +163,15 @@ def convert(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return instruction(values[0], context.get_value_type(signature.return_type))
 
 
-@primitive(lambda count, value: Lanes(types.unliteral(value), count.literal_value)(count, value))
-def full(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`full(count, value)`: the value in each of `count` lanes."""
+@define(
+    simd.full, lambda count, value: Lanes(types.unliteral(value), count.literal_value)(count, value)
+)
+def _full(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.cast(builder, values[1], signature.args[1], signature.return_type)
 
 
-@primitive(lambda count: Lanes(types.int64, count.literal_value)(count))
-def lane_numbers(context: Any, _builder: Any, signature: Any, _values: Any) -> Any:
-    """`lane_numbers(count)`: 0, 1, 2 and so on."""
+@define(simd.lane_numbers, lambda count: Lanes(types.int64, count.literal_value)(count))
+def _lane_numbers(context: Any, _builder: Any, signature: Any, _values: Any) -> Any:
     return context.get_value_type(signature.return_type)(list(range(signature.return_type.count)))
 
 
@@ -209,18 +179,19 @@ def _type_load(span: Any, _index: Any, count: Any) -> Any:
     return Lanes(span.dtype, count.literal_value)(span, types.int64, count)
 
 
-@primitive(_type_load)
-def load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`load(span, index, count)`: `count` items from `index` on."""
+@define(simd.load, _type_load)
+def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     lanes = signature.return_type
     address = locate(context, builder, signature.args[0], values[0], values[1], lanes.count)
     pointer = builder.bitcast(address, context.get_value_type(lanes).as_pointer())
     return builder.load(pointer, align=1)
 
 
-@primitive(lambda span, places, count: Lanes(span.dtype, count.literal_value)(span, places, count))
-def gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`gather(span, places, count)`: the items at `count` places, from a span or from lanes."""
+@define(
+    simd.gather,
+    lambda span, places, count: Lanes(span.dtype, count.literal_value)(span, places, count),
+)
+def _gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     (span, places, _), result = signature.args, context.get_value_type(signature.return_type)(None)
 
     def read(kind: Any, value: Any, index: Any) -> Any:
@@ -238,49 +209,38 @@ def gather(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return result
 
 
-@primitive(lambda span, _index, lanes: types.none(span, types.int64, _like(lanes, span.dtype)))
-def store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`store(span, index, lanes)`: write the lanes from `index` on."""
+@define(
+    simd.store, lambda span, _index, lanes: types.none(span, types.int64, _like(lanes, span.dtype))
+)
+def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     count = signature.args[2].count
     address = locate(context, builder, signature.args[0], values[0], values[1], count)
     builder.store(values[2], builder.bitcast(address, values[2].type.as_pointer()), align=1)
     return context.get_dummy_value()
 
 
-@primitive(lambda first, second: Lanes(first.dtype, 2 * first.count)(first, second))
-def interleave(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`interleave(a, b)`: a0, b0, a1, b1 and so on."""
+@define(simd.interleave, lambda first, second: Lanes(first.dtype, 2 * first.count)(first, second))
+def _interleave(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     count = signature.args[0].count
     order = [lane + side for lane in range(count) for side in (0, count)]
     return _shuffle(builder, values[0], values[1], order)
 
 
-@primitive(lambda first, second: Lanes(first.dtype, 2 * first.count)(first, second))
-def concatenate(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`concatenate(a, b)`: the lanes of a, then those of b."""
+@define(simd.concatenate, lambda first, second: Lanes(first.dtype, 2 * first.count)(first, second))
+def _concatenate(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _shuffle(builder, values[0], values[1], list(range(signature.return_type.count)))
 
 
-@primitive(lambda first, second: types.UniTuple(first, 2)(first, second))
-def transpose_pairs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`transpose_pairs(a, b)`: (a0, b0, a2, b2, ...) and (a1, b1, a3, b3, ...).
-
-    It undoes itself, and is the cheapest shuffle: no number leaves its 16 bytes of a register.
-    """
+@define(simd.transpose_pairs, lambda first, second: types.UniTuple(first, 2)(first, second))
+def _transpose_pairs(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     count = signature.args[0].count
     evens = [lane + side for lane in range(0, count, 2) for side in (0, count)]
     halves = [_shuffle(builder, *values, [lane + odd for lane in evens]) for odd in (0, 1)]  # type: ignore[call-arg]
     return context.make_tuple(builder, signature.return_type, halves)
 
 
-def _intrinsic(builder: Any, name: str, result: Any, values: list[Any]) -> Any:
-    kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
-
-
-@primitive(lambda lanes: types.int64(lanes))
-def lane_bits(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`lane_bits(condition)`: a bit for each lane in which it holds, from the lowest up."""
+@define(simd.lane_bits, lambda lanes: types.int64(lanes))
+def _lane_bits(_context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.zext(builder.bitcast(values[0], ir.IntType(signature.args[0].count)), WORD)
 
 
@@ -294,22 +254,20 @@ def _fold(builder: Any, lanes: Any, combine: Any) -> Any:
     return builder.extract_element(lanes, _INDEX(0))
 
 
-@primitive(lambda lanes: lanes.dtype(lanes))
-def largest_lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`largest_lane(lanes)`: their maximum."""
+@define(simd.largest_lane, lambda lanes: lanes.dtype(lanes))
+def _largest_lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _fold(builder, values[0], lambda *halves: _maximum(context, builder, signature, halves))
 
 
-@primitive(lambda lanes: lanes.dtype(lanes))
-def sum_lanes(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-    """`sum_lanes(floats)`: their sum, in the same order on every machine."""
+@define(simd.sum_lanes, lambda lanes: lanes.dtype(lanes))
+def _sum_lanes(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
     return _fold(builder, values[0], builder.fadd)
 
 
 def _shuffle_bytes(builder: Any, table: Any, indices: Any) -> Any:
     count = indices.type.count
     if count == 32:
-        return _intrinsic(builder, "llvm.x86.avx2.pshuf.b", table.type, [table, indices])
+        return call_intrinsic(builder, "llvm.x86.avx2.pshuf.b", table.type, [table, indices])
     orders = (list(range(start, start + count // 2)) for start in (0, count // 2))
     halves = [
         _shuffle_bytes(builder, table, _shuffle(builder, indices, indices, each)) for each in orders
@@ -317,14 +275,13 @@ def _shuffle_bytes(builder: Any, table: Any, indices: Any) -> Any:
     return _shuffle(builder, halves[0], halves[1], list(range(count)))
 
 
-@primitive(lambda table, indices: indices(table, indices))
-def look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    """`look_up(table, indices)`: 32 or more bytes from 16, or 8 int32s from 8."""
+@define(simd.look_up, lambda table, indices: indices(table, indices))
+def _look_up(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     table, indices = values
     # LLVM has no portable form of this, and is slow to recognise it when done lane by lane.
     if "+avx2" in context.codegen().magic_tuple()[2].split(","):
         if signature.return_type.count == 8:
-            return _intrinsic(builder, "llvm.x86.avx2.permd", table.type, [table, indices])
+            return call_intrinsic(builder, "llvm.x86.avx2.permd", table.type, [table, indices])
         table = _shuffle(builder, table, table, list(range(32)))
         return _shuffle_bytes(builder, table, indices)
     result = indices
