@@ -13,7 +13,7 @@ import pytest
 from support import ROOT, assert_same_model, mixed
 
 import stagewise
-from stagewise.cli import cells, reading
+from stagewise.cli import reading, stretches
 from stagewise.cli.main import main
 from stagewise.cli.options import LISTS, PARAMETERS
 
@@ -262,7 +262,7 @@ def test_batches_read_as_the_whole_file_does(run, variant, monkeypatch):
     fit(run)
     expected = run("predict", "model", "data", "--keep", "shop")
     monkeypatch.setattr(reading, "CELLS_PER_BATCH", 1)
-    monkeypatch.setattr(cells, "CELLS_PER_READ", 1)
+    monkeypatch.setattr(stretches, "CELLS_PER_READ", 1)
     assert run("predict", "model", "data", "--keep", "shop", data=SAME[variant]) == expected
     for name, read in [("out.parquet", pd.read_parquet), ("out.json", pd.read_json)]:
         run("predict", "model", "data", "--out", name, data=SAME[variant])
@@ -272,7 +272,7 @@ def test_batches_read_as_the_whole_file_does(run, variant, monkeypatch):
 def test_a_later_batch_cannot_change_how_a_column_is_read(run, monkeypatch):
     fit(run, data="day,price\n2024-01-13,1\n2024-05-01,2.5\n")
     monkeypatch.setattr(reading, "CELLS_PER_BATCH", 1)
-    monkeypatch.setattr(cells, "CELLS_PER_READ", 1)
+    monkeypatch.setattr(stretches, "CELLS_PER_READ", 1)
     data = "day\n" + "13/01/2024\n" * 64 + "01/13/2024\n" * 64
     assert "'01/13/2024' in row 66" in run(
         "predict", "model", "data", "--out", "out", data=data, status=1

@@ -1,30 +1,28 @@
 """The rows of a text file or a workbook, and where among them the table is."""
 
 import csv
-import gc
 import gzip
 import io
 import json
 import re
 import sys
 import unicodedata
-import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from stagewise.cli.text_rows import Rows, TextRows
+from stagewise.cli.stretches import Stretch, join, read_stretches
+from stagewise.cli.text_rows import Rows, TextRows, reading_csv
 from stagewise.runtime.spans import Integers
 
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER = 100
-CELLS_PER_READ = 1 << 18
 LONGEST_CELL = 1 << 24
 _TOTALS = "(grand |sub)?totals?|sum|summe|gesamt|somme|totale|totaal|итого|合计|合計|جمع( کل)?"
 TOTAL = rf"(?i)^\s*({_TOTALS})\s*:?\s*$"
@@ -32,12 +30,22 @@ TOTAL = rf"(?i)^\s*({_TOTALS})\s*:?\s*$"
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """A table as text. `rows` numbers its rows as a spreadsheet would."""
+    """A table as it was written. `rows` numbers its rows as a spreadsheet would."""
 
     names: list[str]
-    columns: list[pl.Series]
+    columns: list[pl.Series]  # Text, or floats where all are plain decimals.
     rows: Integers
     separator: str
+    read_text: Callable[[], pl.DataFrame]
+
+    def text(self, place: int) -> pl.Series:
+        column = self.columns[place]
+        return self._all_text.to_series(1 + place) if column.dtype.is_float() else column
+
+    @cached_property
+    def _all_text(self) -> pl.DataFrame:
+        text = self.read_text()
+        return text if len(text) == len(self.rows) else text[self.rows - text["row"][0]]
 
 
 def name_key(name: str) -> str:
@@ -50,7 +58,7 @@ def text_rows(file: IO[bytes], encoding: str | None, wanted: Sequence[str]) -> t
     is_zipped = file.read(2) == b"\x1f\x8b"
     file.seek(0)
     source: Any = gzip.GzipFile(fileobj=file) if is_zipped else file
-    with _reading_csv():
+    with reading_csv():
         encoding = encoding or json.detect_encoding(source.read(4))
     try:
         lines = io.TextIOWrapper(source, encoding, newline="")
@@ -63,25 +71,8 @@ def text_rows(file: IO[bytes], encoding: str | None, wanted: Sequence[str]) -> t
 
 
 def _top(rows: Rows) -> list[list[str]]:
-    with _reading_csv():
+    with reading_csv():
         return list(islice(rows, ROWS_ABOVE_HEADER)) or [[]]
-
-
-@contextmanager
-def _reading_csv() -> Iterator[None]:
-    try:
-        yield
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"it is a damaged gzip file: {error}") from None
-    except UnicodeError as error:
-        encoding = getattr(error, "encoding", "such")
-        raise ValueError(
-            f"it is not {encoding} text ({error}): name its encoding, as in --encoding cp1252"
-        ) from None
-    except csv.Error as error:
-        raise ValueError(
-            f"a quote is never closed, or is followed by more text ({error})"
-        ) from None
 
 
 def workbook_rows(content: bytes, sheet: str | None) -> Rows:
@@ -131,23 +122,22 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str], cells: int) ->
     for name in wanted:
         finder.find(name)
 
-    def joined(frames: list[pl.DataFrame], is_last: bool) -> Cells:
-        frame = _without_totals(pl.concat(frames)) if is_last else pl.concat(frames)
+    def joined(stretches: list[Stretch], is_last: bool) -> Cells:
+        whole = join(stretches)
+        frame = _without_totals(whole.frame) if is_last else whole.frame
         if frame.is_empty():
             raise ValueError("it has no rows below its header")
-        return Cells(
-            names, frame.get_columns()[1:], frame["row"].to_numpy().astype(np.int64), separator
-        )
+        numbers = frame["row"].to_numpy().astype(np.int64)
+        return Cells(names, frame.get_columns()[1:], numbers, separator, whole.text)
 
-    waiting: list[pl.DataFrame] = []
+    waiting: list[Stretch] = []
     size = 0
-    for frame in _batches(top[place + 1 :], rows, len(names), place + 2):
-        frame = _without_blanks(frame)
-        if size >= cells and len(frame) > 2:
+    for stretch in read_stretches(top[place + 1 :], rows, len(names), place + 2):
+        if size >= cells and len(stretch.frame) > 2:
             yield joined(waiting, False)
             waiting, size = [], 0
-        waiting.append(frame)
-        size += frame.height * len(names)
+        waiting.append(stretch)
+        size += len(stretch.frame) * len(names)
     yield joined(waiting, True)
 
 
@@ -174,59 +164,15 @@ class Names:
         return matches[0]
 
 
-def _batches(
-    first: list[list[str]], rows: Rows, width: int, first_row: int
-) -> Iterator[pl.DataFrame]:
-    schema, size = (
-        {str(place): pl.String for place in range(width)},
-        max(64, CELLS_PER_READ // width),
-    )
-    yield pl.DataFrame(schema=schema).with_row_index("row")
-    frame = _read_batch(first, schema, first_row)
-    while True:
-        yield frame.with_row_index("row", first_row)
-        first_row += len(frame)
-        with _reading_csv():
-            plain = rows.plain_frame(schema, size) if isinstance(rows, TextRows) else None
-        frame = _read_batch(islice(rows, size), schema, first_row) if plain is None else plain
-        if not len(frame):
-            return
-
-
-def _read_batch(rows: Iterable[list[str]], schema: dict[str, Any], first_row: int) -> pl.DataFrame:
-    gc.disable()  # Collections would take longer than the reading, and find nothing.
-    try:
-        with _reading_csv():
-            batch, width = list(rows), len(schema)
-        if set(map(len, batch)) != {width}:
-            batch = [_fit_width(row, width, number) for number, row in enumerate(batch, first_row)]
-        return pl.DataFrame(list(zip(*batch, strict=True)) or None, schema, orient="col")
-    finally:
-        gc.enable()
-
-
-def _fit_width(row: list[str], width: int, number: int) -> list[str]:
-    if len(row) == width:
-        return row
-    if not "".join(row if len(row) < width else row[width:]).strip():
-        return (row + [""] * width)[:width]
-    raise ValueError(
-        f"row {number} has {len(row)} fields, not {width}: it starts {row[0][:30]!r}. "
-        "Remove it if it is a note, or put quotes around values that hold the separator"
-    )
-
-
-def _without_blanks(frame: pl.DataFrame) -> pl.DataFrame:
-    if not (frame.to_series(1).str.strip_chars() == "").any():
-        return frame
-    return frame.filter(~pl.all_horizontal(pl.exclude("row").str.strip_chars() == ""))
-
-
 def _without_totals(frame: pl.DataFrame) -> pl.DataFrame:
     """A last row that alone says "Total" is no example."""
     last = frame.row(-1)[1:] if len(frame) > 2 else ()
     for column, text in zip(frame.get_columns()[1:], last, strict=False):
-        if re.match(TOTAL, text) and column.str.contains(TOTAL).sum() == 1:
+        if (
+            isinstance(text, str)
+            and re.match(TOTAL, text)
+            and column.str.contains(TOTAL).sum() == 1
+        ):
             print(
                 f"stagewise: left out row {frame['row'][-1]}, which holds totals", file=sys.stderr
             )

@@ -17,7 +17,7 @@ from stagewise.tables.meaning import Meaning
 MISSING_LABELS = ["", "na", "n/a", "#n/a", "#na", "nan", "null", "<na>"]
 SPREADSHEET_ERRORS = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
 WITH_UNIT = r"^[-+]?[\d.,' ]*\d ?[\p{L}°%][\p{L}°/²³. ]*\d?$"
-LIKE_THOUSANDS = r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$"
+PLAIN_GAPS = ["", "NA", "NULL", "null", "None", "?"]  # As programs write them.
 SAMPLE_ROWS = 2000
 
 
@@ -91,7 +91,7 @@ class Interpreter:
 
     def labels(self, place: int, known: Sequence[str] = ()) -> pl.Series:
         """Tidied labels. One that a model knows is taken as the model spells it, even "NA"."""
-        raw, spellings = self.cells.columns[place], pl.Series(known, dtype=pl.String)
+        raw, spellings = self.cells.text(place), pl.Series(known, dtype=pl.String)
         distinct = raw.unique()
         tidy = _tidy(distinct)
         labels = _without(tidy, MISSING_LABELS + self.missing)
@@ -121,7 +121,7 @@ class Interpreter:
         return read
 
     def _text(self, place: int) -> pl.Series:
-        text = numbers.in_ascii(self.cells.columns[place].str.strip_chars())
+        text = numbers.in_ascii(self.cells.text(place).str.strip_chars())
         return _without(text, [*MISSING_WORDS, *self.missing])
 
     @cached_property
@@ -131,15 +131,18 @@ class Interpreter:
 
     def _plain_numbers(self, place: int) -> pl.Series | None:
         """The quick way, for numbers that a program wrote."""
-        raw = self.cells.columns[place]
-        if self.settled.get(place, self.given[DECIMAL]) == "comma" or len(self.missing) > len(
-            SPREADSHEET_ERRORS
-        ):
+        raw, choice = self.cells.columns[place], self.settled.get(place, self.given[DECIMAL])
+        if choice == "comma" or len(self.missing) > len(SPREADSHEET_ERRORS):
             return None
+        if raw.dtype.is_float():
+            self.settled[place] = "point"
+            return raw
         values = numbers.cast(raw, self._floats.to_series(place))
-        if (values.has_nulls() and values.null_count() != (raw == "").sum()) or _could_be_thousands(
-            raw
-        ):
+        if values.has_nulls():
+            if not raw.filter(values.is_null()).is_in(PLAIN_GAPS).all():
+                return None
+            raw = raw.filter(values.is_not_null())
+        if _could_be_thousands(raw):
             return None
         if (
             place not in self.settled
@@ -201,7 +204,7 @@ class Interpreter:
 
     def _refuse(self, place: int, where: pl.Series, problem: str) -> NoReturn:
         first = int(where.arg_true()[0])
-        value = self.cells.columns[place][first][:60]
+        value = self.cells.text(place)[first][:60]
         raise ValueError(
             f"column {self.cells.names[place]!r} holds {value!r} "
             f"in row {self.cells.rows[first]}, {problem}"
@@ -227,11 +230,13 @@ def _are_truths(text: pl.Series) -> bool:
 
 def _are_codes(text: pl.Series) -> bool:
     """Whether digits are labels such as 007: padded to one width, or too often to be a slip."""
+    if text.dtype.is_float():
+        return False
     padded = not text.head(100).str.contains("[.,]").any() and text.str.contains(r"^0\d+$").sum()
     if not padded or text.str.contains("[.,]").any():
         return False
-    lengths = text.str.len_bytes()
-    return 20 * padded > len(text) or lengths.filter(lengths > 0).n_unique() == 1
+    lengths = text.filter(~text.is_in(PLAIN_GAPS)).str.len_bytes()
+    return 20 * padded > len(lengths) or lengths.n_unique() == 1
 
 
 def _is_numeric(text: pl.Series) -> bool:
@@ -256,9 +261,8 @@ def _have_units(sample: pl.Series) -> bool:
 
 
 def _could_be_thousands(text: pl.Series) -> bool:
-    return (
-        all(each.str.contains(LIKE_THOUSANDS).all() for each in (text.head(20), text))
-        and text.str.contains(".", literal=True).any()
+    return text.str.contains(".", literal=True).any() and all(
+        each.str.contains(numbers.LIKE_THOUSANDS).all() for each in (text.head(20), text)
     )
 
 

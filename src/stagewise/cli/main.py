@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run() -> int:
-    """As a process. Collecting garbage at exit would take a tenth of a short command's time."""
+    """As a process. Collecting garbage would take much of the time to read a file, and to exit."""
     gc.set_threshold(100_000)
     status = main()
     gc.freeze()

@@ -14,6 +14,7 @@ _PATTERNS = {
     "point": rf"^((\d+|{_LEAD}((,\d\d)*(,\d{{3}})+|{_SPACED}))(\.\d*)?|\.\d+){_EXPONENT}$",
     "comma": rf"^((\d+|{_LEAD}((\.\d{{3}})+|{_SPACED}))(,\d+)?|,\d+){_EXPONENT}$",
 }
+LIKE_THOUSANDS = r"^[-+]?([1-9]\d{0,2}\.\d{3}|\d*)$"
 _CURRENCY = r"\p{Sc}"
 _INFINITY = r"(?i)^(inf|infinity|∞)$"
 

@@ -55,7 +55,8 @@ class DataFile:
         ]
 
     def raw(self, place: int) -> pl.Series:
-        return self.frame.to_series(place).alias(self.names[place])
+        column = self.text.cells.text(place) if self.text else self.frame.to_series(place)
+        return column.alias(self.names[place])
 
     def guess(self, place: int, as_labels: str = "--categorical-features") -> pl.Series:
         return self.text.guess(place, as_labels) if self.text else self.raw(place)
@@ -136,7 +137,7 @@ def read_batches(
             settled: dict[int, str] = {}
             for batch in find_table(rows, separator, wanted, cells):
                 text = Interpreter(batch, options.decimal, options.dates, options.missing, settled)
-                yield DataFile(batch.names, batch.rows, pl.DataFrame(batch.columns), text)
+                yield DataFile(batch.names, batch.rows, pl.DataFrame(), text)
 
 
 @contextmanager

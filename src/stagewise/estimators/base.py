@@ -51,7 +51,7 @@ class Booster(Protocol, ABC):
     scoring: str | Callable[..., float] = "loss"
     n_iter_no_change: int | Auto | None = "auto"
     validation_fraction: float | Auto | None = "auto"
-    random_state: int | np.random.RandomState | None = 0
+    random_state: "int | np.random.RandomState | None" = 0
     n_jobs: int | None = None
     device: str = "cpu"
     time_limit: float | None = None

@@ -70,8 +70,12 @@ class Labels:
 Column = Numbers | Labels | Times
 
 
+def is_masked(values: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(values, np.ma.MaskedArray)
+
+
 def from_array(values: NDArray[Any]) -> Column:
-    if isinstance(values, np.ma.MaskedArray):
+    if is_masked(values):
         return from_objects(values.tolist())
     if values.dtype.kind in "biuf":
         return Numbers(values)

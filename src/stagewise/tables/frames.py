@@ -1,4 +1,4 @@
-"""Columns from pandas, and from Polars and Arrow by way of Narwhals. None of them is imported."""
+"""Columns from pandas, Polars and Arrow. None of them is imported."""
 
 import sys
 from dataclasses import replace
@@ -25,7 +25,7 @@ def from_pandas(series: Any) -> Column:
     if isinstance(dtype, pandas.PeriodDtype):
         return from_array(series.array.to_timestamp().to_numpy())
     if isinstance(dtype, pandas.ArrowDtype):
-        return from_series(series.array.__arrow_array__())
+        return from_arrow(series.array.__arrow_array__())
     if isinstance(dtype, pandas.SparseDtype):
         return from_array(np.asarray(series))
     if dtype.kind == "f":
@@ -35,25 +35,36 @@ def from_pandas(series: Any) -> Column:
     return from_objects(series.tolist())
 
 
-def from_series(native: Any) -> Column:
-    """From a Polars series or an Arrow chunked array."""
-    import narwhals
-
-    series = narwhals.from_native(native, series_only=True)
-    dtype = series.dtype
+def from_polars(series: Any) -> Column:
+    polars, dtype = sys.modules["polars"], series.dtype
     if dtype.is_float():
         return Numbers(series.to_numpy())
-    if (dtype.is_integer() and "128" not in str(dtype)) or dtype == narwhals.Boolean:
-        if not series.null_count():
+    if (dtype.is_integer() and "128" not in str(dtype)) or dtype == polars.Boolean:
+        if not series.has_nulls():
             return Numbers(series.to_numpy())
-        filled = series.fill_null(False if dtype == narwhals.Boolean else 0)
-        return Numbers(filled.to_numpy(), series.is_null().to_numpy())
-    if dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum):
-        read = _polars_labels if series.implementation.is_polars() else _arrow_labels
-        return replace(read(native), is_declared=dtype != narwhals.String)
-    if dtype in (narwhals.Datetime, narwhals.Duration, narwhals.Date):
-        return times_from_array(native.to_numpy(), getattr(dtype, "time_zone", None))
+        return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        return replace(_polars_labels(series), is_declared=dtype != polars.String)
+    if dtype in (polars.Datetime, polars.Duration, polars.Date):
+        return times_from_array(series.to_numpy(), getattr(dtype, "time_zone", None))
     return from_objects(series.to_list())
+
+
+def from_arrow(array: Any) -> Column:
+    """From a chunked array."""
+    types, kind = sys.modules["pyarrow"].types, array.type
+    if types.is_floating(kind):
+        return Numbers(array.to_numpy())
+    if types.is_integer(kind) or types.is_boolean(kind):
+        if not array.null_count:
+            return Numbers(array.to_numpy())
+        filled = array.fill_null(False if types.is_boolean(kind) else 0)
+        return Numbers(filled.to_numpy(), array.is_null().to_numpy())
+    if types.is_dictionary(kind) or str(kind) in ("string", "large_string", "string_view"):
+        return replace(_arrow_labels(array), is_declared=types.is_dictionary(kind))
+    if types.is_timestamp(kind) or types.is_duration(kind) or types.is_date(kind):
+        return times_from_array(array.to_numpy(), getattr(kind, "tz", None))
+    return from_objects(array.to_pylist())
 
 
 def _polars_labels(series: Any) -> Labels:

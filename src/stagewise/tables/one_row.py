@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stagewise.tables.columns import from_objects
+from stagewise.tables.columns import from_objects, is_masked
 from stagewise.tables.meaning import EXACT_INTEGERS, NUMBER, Meaning
 from stagewise.tables.schema import Schema
 from stagewise.tables.table import is_instance
@@ -111,7 +111,7 @@ class RowReader:
             raise ValueError(
                 f"a row must be a dict, or a 1-D array of {self.shape[0]} values; this is {given}"
             )
-        return row.tolist() if isinstance(row, np.ma.MaskedArray) else row
+        return row.tolist() if is_masked(row) else row
 
     def _by_text(self, row: dict[Any, Any]) -> list[Any]:
         if not self.schema.names:

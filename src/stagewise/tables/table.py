@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stagewise.tables.columns import Column, Labels, Numbers, from_array, from_objects
-from stagewise.tables.frames import from_pandas, from_series
+from stagewise.tables.columns import Column, Labels, Numbers, from_array, from_objects, is_masked
+from stagewise.tables.frames import from_arrow, from_pandas, from_polars
 from stagewise.tables.times import Times
 
 MOST_ROWS = 2**31 - 2**16
@@ -65,7 +65,7 @@ def _convert(data: Any) -> Table:
         series = [values for _, values in data.items()]
         return _named(list(data.columns), len(data), lambda place: from_pandas(series[place]))
     if is_instance(data, "polars", "DataFrame"):
-        return _named(data.columns, len(data), lambda place: from_series(data.to_series(place)))
+        return _named(data.columns, len(data), lambda place: from_polars(data.to_series(place)))
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return _named(
             data.column_names, len(data), lambda place: as_column(data.column(place), "X")
@@ -148,7 +148,7 @@ def _from_array(array: NDArray[Any]) -> Table:
             f"X must be a table of rows and columns, but has shape {array.shape}. Reshape your "
             "data with reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row"
         )
-    is_plain = array.dtype.kind in "biuf" and not isinstance(array, np.ma.MaskedArray)
+    is_plain = array.dtype.kind in "biuf" and not is_masked(array)
     return Table(
         array.shape[0],
         array.shape[1],
@@ -159,8 +159,8 @@ def _from_array(array: NDArray[Any]) -> Table:
 
 
 def _to_array(data: Any, name: str) -> NDArray[Any]:
-    if isinstance(data, np.ma.MaskedArray):
-        return data
+    if is_masked(data):
+        return np.asanyarray(data)
     if isinstance(data, str | bytes) or data is None:
         raise ValueError(f"{name} must be an array, a list or a data frame; got {data!r}")
     try:
@@ -187,8 +187,10 @@ def as_column(data: Any, name: str) -> Column:
         return from_pandas(data)
     if is_instance(data, "pyarrow", "Array"):
         data = sys.modules["pyarrow"].chunked_array([data])
-    if is_instance(data, "polars", "Series") or is_instance(data, "pyarrow", "ChunkedArray"):
-        return from_series(data)
+    if is_instance(data, "pyarrow", "ChunkedArray"):
+        return from_arrow(data)
+    if is_instance(data, "polars", "Series"):
+        return from_polars(data)
     if len(getattr(data, "shape", ())) != 2:
         data = _to_array(data, name)
     if len(data.shape) == 1:
