@@ -14,11 +14,14 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import ROOT, mixed, numbers
 from tasks import EVERY_TASK
 
 import stagewise
 from stagewise import StagewiseClassifier, StagewiseRegressor
+from stagewise.interchange import c_writer
 from stagewise.interchange.lowering import lower
 from stagewise.tables.derived import Cross, Lookup
 
@@ -269,3 +272,9 @@ def test_what_a_format_cannot_express_is_refused(column, suffix, message, tmp_pa
     with pytest.raises(ValueError, match=message):
         stagewise.export(model, tmp_path / f"model{suffix}")
     assert not list(tmp_path.iterdir())
+
+
+@given(st.lists(st.floats(), min_size=1))
+def test_tables_of_doubles_in_c_are_exact(values):
+    lines = c_writer._doubles(np.array(values)).replace("HUGE_VAL", "inf").splitlines()[1:-1]
+    assert [repr(float.fromhex(line[:-1])) for line in lines] == list(map(repr, values))

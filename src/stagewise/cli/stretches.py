@@ -12,7 +12,7 @@ import polars as pl
 from stagewise.cli.numbers import LIKE_THOUSANDS
 from stagewise.cli.text_rows import PlainLines, Rows, TextRows, reading_csv
 
-CELLS_PER_READ = 1 << 18
+CELLS_PER_READ = 1 << 19
 
 
 class Stretch(NamedTuple):

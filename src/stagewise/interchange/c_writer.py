@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 from importlib.resources import files
 from string import Template
-from typing import Any
 
 import numpy as np
+import orjson
 
 from stagewise.interchange.program import Program, Step, Trees, all_texts, refuse_nul
+from stagewise.runtime.spans import Floats, IntegerMatrix
 
 _FORMS = {
     "add": "{0} + {1}",
@@ -38,7 +39,7 @@ def write(program: Program, prefix: str = "stagewise") -> bytes:
     tables = [
         _tables(step, f"{prefix}_%s_{number}") for step, number in numbers.items() if step.values
     ]
-    splits, sets = _splits(trees)
+    thresholds, splits, sets = _splits(trees)
     fields = {
         "prefix": prefix,
         "input_count": len(program.inputs),
@@ -49,14 +50,15 @@ def write(program: Program, prefix: str = "stagewise") -> bytes:
         "class_count": len(program.classes or []),
         "classes": _items(_text(str(each)) for each in program.classes or []),
         "tables": "".join(tables),
-        "splits": _items(splits, "{0, 0, 0, 0, {0, 0}}"),
+        "thresholds": _doubles(thresholds),
+        "splits": _rows(splits),
         "sets": _items(map(str, sets)),
-        "leaves": _items(map(_double, trees.values.ravel().tolist())),
+        "leaves": _doubles(trees.values.ravel()),
         "roots": _items(map(str, trees.roots.tolist())),
         "tree_count": len(trees.roots),
         "width": trees.values.shape[1],
         "score_count": len(trees.baseline),
-        "baseline": ", ".join(map(_double, trees.baseline.tolist())),
+        "baseline": _doubles(trees.baseline),
         "before": "\n".join(map(assign, program.before)),
         "features": _items(f"v{numbers[each]}" for each in trees.features),
         "after": "\n".join(map(assign, program.after)),
@@ -86,7 +88,29 @@ def _double(value: float) -> str:
     """In hexadecimal, which every compiler must read exactly."""
     if math.isfinite(value):
         return float(value).hex()
-    return "NAN" if math.isnan(value) else "-" * (value < 0) + "HUGE_VAL"
+    return "NAN" if math.isnan(value) else "-HUGE_VAL" if value < 0 else "HUGE_VAL"
+
+
+def _doubles(values: Floats) -> str:
+    """The same for a table, all at once: each is a whole number times a power of two."""
+    values = values if len(values) else np.zeros(1)
+    fractions, powers = np.frexp(np.nan_to_num(values))
+    digits = np.ldexp(np.abs(fractions), 53).astype(">u8").tobytes().hex().encode()
+    lines = np.empty(len(values), [("sign", "S5"), ("digits", "S16"), ("power", "S8")])
+    lines["sign"] = np.where(np.signbit(values), b"  -0x", b"   0x")
+    lines["digits"] = np.frombuffer(digits, "S16")
+    least, most = powers.min(), powers.max()
+    endings = [f"p{power - 53:+05},\n" for power in range(least, most + 1)]
+    lines["power"] = np.array(endings, "S8")[powers - least]
+    for place in np.flatnonzero(~np.isfinite(values)).tolist():
+        lines.view("S29")[place] = f"{_double(values[place]):>27},\n"
+    return "{\n" + lines.tobytes().decode() + "}"
+
+
+def _rows(table: IntegerMatrix) -> str:
+    rows = table if len(table) else np.zeros((1, table.shape[1]), np.int64)
+    text = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return "{\n{" + text[2:-2].replace("],[", "},\n{") + "}\n}"
 
 
 def _text(text: str) -> str:
@@ -100,39 +124,30 @@ def _text(text: str) -> str:
     )
 
 
-def _items(items: Iterable[str], filler: str = "0") -> str:
+def _items(items: Iterable[str]) -> str:
     """C has no empty arrays."""
-    listed = list(items) or [filler]
+    listed = list(items) or ["0"]
     lines = (", ".join(listed[first : first + 4]) for first in range(0, len(listed), 4))
     return "{\n    " + ",\n    ".join(lines) + "\n}"
 
 
 def _tables(step: Step, name: str) -> str:
-    kind, keys = (
-        ("char *const", map(_text, step.keys))
-        if step.operation == "code"
-        else ("double", map(_double, step.keys))
-    )
-    values = _items(map(_double, step.values))
+    if step.operation == "code":
+        kind, keys = "char *const", _items(map(_text, step.keys))
+    else:
+        kind, keys = "double", _doubles(np.array(step.keys, float))
     return (
-        f"static const {kind} {name % 'keys'}[] = {_items(keys)};\n"
-        f"static const double {name % 'values'}[] = {values};\n"
+        f"static const {kind} {name % 'keys'}[] = {keys};\n"
+        f"static const double {name % 'values'}[] = {_doubles(np.array(step.values, float))};\n"
     )
 
 
-def _splits(trees: Trees) -> tuple[list[str], list[int]]:
+def _splits(trees: Trees) -> tuple[Floats, IntegerMatrix, list[int]]:
     """A split of categories has, for its threshold, the last code that its set holds."""
     sets: list[int] = []
     starts, thresholds = np.full(len(trees.left), -1), trees.thresholds.copy()
     for split, codes in trees.right_codes.items():
         starts[split], thresholds[split] = len(sets), max(codes, default=-1)
         sets += np.packbits(np.bincount(np.array(codes, int)) > 0, bitorder="little").tolist()
-    arrays: list[Any] = [
-        trees.feature_numbers,
-        trees.missing_right.astype(int),
-        starts,
-        trees.left,
-        trees.right,
-    ]
-    rows = zip(map(_double, thresholds.tolist()), *(each.tolist() for each in arrays), strict=True)
-    return list(map("{%s, %d, %d, %d, {%d, %d}}".__mod__, rows)), sets
+    columns = trees.feature_numbers, trees.missing_right, starts, trees.left, trees.right
+    return thresholds, np.column_stack(columns), sets

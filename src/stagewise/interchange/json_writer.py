@@ -4,7 +4,10 @@ import json
 import math
 from typing import Any
 
-from stagewise.interchange.program import Program, Step
+import numpy as np
+import orjson
+
+from stagewise.interchange.program import Program, Step, Trees
 
 VERSION = 1
 
@@ -32,19 +35,37 @@ def write(program: Program) -> bytes:
         "steps": list(map(describe, numbers)),
         "outputs": {name: numbers[step] for name, step in program.outputs.items()},
         "classes": program.classes,
-        "baseline": trees.baseline.tolist(),
-        "trees": {"root": trees.roots.tolist(), "first_score": trees.first_outputs.tolist()},
-        "splits": {
-            "step": [numbers[trees.features[each]] for each in trees.feature_numbers.tolist()],
-            "threshold": list(map(_number, trees.thresholds.tolist())),
-            "missing_right": trees.missing_right.tolist(),
-            "right_codes": [trees.right_codes.get(split) for split in range(len(trees.left))],
-            "left": trees.left.tolist(),
-            "right": trees.right.tolist(),
-        },
-        "leaves": trees.values.tolist(),
     }
-    return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+    # orjson is ten times as fast at numbers, but refuses some labels, such as huge integers.
+    head = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+    tail = orjson.dumps(
+        _describe_trees(trees, numbers),
+        default=np.ndarray.tolist,
+        option=orjson.OPT_SERIALIZE_NUMPY,
+    )
+    return head[:-1] + b"," + tail[1:]
+
+
+def _describe_trees(trees: Trees, numbers: dict[Step, int]) -> dict[str, Any]:
+    thresholds = trees.thresholds.tolist()
+    sets: list[list[int] | None] = [None] * len(thresholds)
+    for split in np.flatnonzero(~np.isfinite(trees.thresholds)).tolist():
+        thresholds[split] = _number(thresholds[split])
+    for split, codes in trees.right_codes.items():
+        sets[split] = codes
+    return {
+        "baseline": trees.baseline,
+        "trees": {"root": trees.roots, "first_score": trees.first_outputs},
+        "splits": {
+            "step": np.array([numbers[each] for each in trees.features])[trees.feature_numbers],
+            "threshold": thresholds,
+            "missing_right": trees.missing_right,
+            "right_codes": sets,
+            "left": trees.left,
+            "right": trees.right,
+        },
+        "leaves": trees.values,
+    }
 
 
 def _number(value: float) -> float | str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -160,7 +160,7 @@ def _from_array(array: NDArray[Any]) -> Table:
 
 def _to_array(data: Any, name: str) -> NDArray[Any]:
     if is_masked(data):
-        return np.asanyarray(data)
+        return cast(NDArray[Any], data)
     if isinstance(data, str | bytes) or data is None:
         raise ValueError(f"{name} must be an array, a list or a data frame; got {data!r}")
     try:
