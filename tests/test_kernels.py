@@ -83,6 +83,19 @@ def test_guides_lead_to_the_right_bin(odd, centre, skew):
     np.testing.assert_array_equal(codes.run(0, len(values)), expected)
 
 
+@given(st.lists(st.floats(allow_nan=False), max_size=40), st.sampled_from("CF"))
+def test_float32s_find_their_bins_among_float64_edges(odd, order):
+    edges = np.unique([*odd, 0.1])
+    binning = Binning.from_edges([edges, edges], np.array([-1, -1]))
+    with np.errstate(over="ignore"):
+        near = np.append(edges, [-np.inf, np.inf, -0.0, np.nan]).astype(np.float32)
+        near = np.concatenate([near, *(np.nextafter(near, end) for end in (-np.inf, np.inf))])
+    values = np.resize(near, (300, 2)).copy(order)
+    codes = encode(Features.from_matrix(values), binning, None, Team(1), Collective())
+    expected = np.where(np.isnan(values), 0, np.searchsorted(edges, values.astype(float)) + 1)
+    np.testing.assert_array_equal([codes.run(0, 300), codes.run(1, 300)], expected.T)
+
+
 @pytest.mark.parametrize(
     "dtype", ["f2", "f4", "f8", ">f8", "i1", "i2", "i4", "i8", "u1", "u4", "u8", "?"]
 )

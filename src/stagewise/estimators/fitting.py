@@ -107,7 +107,8 @@ def _fit_draft(
     units = np.ones(loss.outputs) if is_plain else loss.penalty_units(problem.training, shards)
     units = np.where(units > 0, units, 1.0)
     with Team(threads) as team, Progress(parameters["verbose"]) as progress:
-        listeners = [progress, *(each for each in callbacks if not isinstance(each, Checkpoint))]
+        own = [each for each in callbacks if not isinstance(each, Checkpoint)]
+        listeners = [progress, *own] if progress.is_shown else own
         session = Session(
             loss,
             problem.constraints,
@@ -120,7 +121,7 @@ def _fit_draft(
             journal,
             began,
         )
-        session.may_be_stopped = len(listeners) > 1 or bool(parameters["time_limit"])
+        session.may_be_stopped = bool(own or parameters["time_limit"])
         outcome = fit_model(problem, parameters, session)
     record(draft, problem, outcome, parameters, shards)
 

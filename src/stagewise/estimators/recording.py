@@ -73,7 +73,7 @@ def _resolved(parameters: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
         "categorical_features": [
             schema.names[place] if schema.names else place for place in places
         ],
-        "verbose": Progress(parameters["verbose"]).due < np.inf,
+        "verbose": Progress(parameters["verbose"]).is_shown,
     }
 
 

@@ -6,15 +6,27 @@ import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes
 from stagewise.kernels.guides import Edges, edges_of, find_bin, find_bins
-from stagewise.kernels.sources import Sources, fetch_ahead, read_values
+from stagewise.kernels.sources import FLOAT32, Sources, fetch_ahead, read_values
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
-from stagewise.runtime.simd import Vector, convert, full, load, minimum, store
-from stagewise.runtime.spans import Bytes, Floats, Indices, IntegerMatrix, Integers, view
+from stagewise.runtime.simd import (
+    Vector,
+    concatenate,
+    convert,
+    full,
+    gather,
+    lane_numbers,
+    load,
+    minimum,
+    store,
+    where,
+)
+from stagewise.runtime.spans import Bytes, Floats, Indices, IntegerMatrix, Integers, bytes_at, view
 from stagewise.runtime.structs import UNSET, Struct
 
 ENCODER_SCRATCH = 2 * BLOCK_ROWS
 GROUP = 32
+MOST_SINGLE_EDGES = 32
 
 
 class Encoder(Struct):
@@ -50,15 +62,42 @@ def _find_codes(encoder: Encoder, feature: int, first: int, scratch: Integers) -
 
 
 @kernel
+def _count_singles(encoder: Encoder, feature: int, first: int, run: Bytes) -> None:
+    """A whole block of float32s among few edges, in one pass and in lanes of their own width."""
+    source, edges = encoder.sources[feature], encoder.edges
+    own = edges.singles[edges.starts[feature] + 1 : edges.starts[feature + 1]]
+    items, step = view(bytes_at(source.address, source.size), np.float32), source.stride >> 2
+    for row in range(0, BLOCK_ROWS, GROUP):
+        start = items[(first + row) * step :]
+        group = load(start, 0, GROUP) if step == 1 else _gather_group(start, step)
+        below = where(group == group, full(GROUP, np.int32(1)), 0)
+        for edge in range(len(own)):
+            below += where(group > own[edge], full(GROUP, np.int32(1)), 0)
+        # Without the bound, LLVM would count in bytes, and pack each comparison to do so.
+        store(run, row, convert(minimum(below, 255), np.uint8))
+
+
+@helper
+def _gather_group(items: Vector, step: int) -> Vector:
+    places = lane_numbers(8) * step
+    low = concatenate(gather(items, places, 8), gather(items[8 * step :], places, 8))
+    high = concatenate(gather(items[16 * step :], places, 8), gather(items[24 * step :], places, 8))
+    return concatenate(low, high)
+
+
+@kernel
 def encode_block(encoder: Encoder, first: int, codes: Codes, first_out: int, thread: int) -> None:
     """Encode every feature of the block of rows that starts at `first`."""
     scratch = encoder.scratch[thread]
     found = scratch[BLOCK_ROWS:]
+    is_whole = first + BLOCK_ROWS <= encoder.count and not len(encoder.rows)
     for feature in range(len(encoder.sources)):
-        count, run = (
-            _find_codes(encoder, feature, first, scratch),
-            codes.data[codes.starts[feature] :],
-        )
+        run, edges = codes.data[codes.starts[feature] :], len(edges_of(encoder.edges, feature))
+        if is_whole and encoder.sources[feature].kind == FLOAT32 and 0 < edges <= MOST_SINGLE_EDGES:
+            fetch_ahead(encoder.sources, feature, encoder.rows, first, BLOCK_ROWS)
+            _count_singles(encoder, feature, first, run[first_out:])
+            continue
+        count = _find_codes(encoder, feature, first, scratch)
         for row in range(count, (count + GROUP - 1) & -GROUP):
             found[row] = 0
         if codes.widths[feature] == 1:

@@ -23,7 +23,7 @@ from stagewise.runtime.simd import (
     store,
     where,
 )
-from stagewise.runtime.spans import Floats, Integers, Shorts, Span
+from stagewise.runtime.spans import Floats, Integers, Shorts, Singles, Span
 from stagewise.runtime.structs import Struct
 
 MOST_COUNTED_EDGES = 12  # So few are quicker to count, and get no guide.
@@ -42,6 +42,7 @@ class Edges(Struct):
     """Each feature's run of edges, which is empty for categories, and the guides to them."""
 
     values: Floats
+    singles: Singles  # The largest float32s that are not above the values.
     starts: Integers
     guides: Annotated[NDArray[np.void], Span(GUIDE)]
     first_bins: Shorts  # By bucket, from each guide's `start`.

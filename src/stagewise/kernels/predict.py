@@ -24,7 +24,7 @@ from stagewise.runtime.spans import (
     Indices,
     Integers,
 )
-from stagewise.runtime.structs import Struct
+from stagewise.runtime.structs import UNSET, Struct
 
 
 class Trees(Struct):
@@ -40,16 +40,16 @@ class Trees(Struct):
 class Scoring(Struct):
     trees: Trees
     questions: Questions
-    first_tree: int
-    stop_tree: int
+    first_tree: int = 0
+    stop_tree: int = 0
     first_block: int = 0
-    encoder: Encoder
+    encoder: Encoder = UNSET
     codes: Codes  # A block of rows for each thread, and these are `rows_apart`.
     rows_apart: int
     scratch: IndexMatrix  # By thread.
     answers: ByteMatrix  # By thread.
-    scores: FloatMatrix  # By output, to be added to.
-    leaves: IndexMatrix  # By tree and row, to be filled instead if it is not empty.
+    scores: FloatMatrix = UNSET  # By output, to be added to.
+    leaves: IndexMatrix = UNSET  # By tree and row, to be filled instead if it is not empty.
     # If a tree serves all of several outputs, they lie side by side here, VECTOR at a time.
     leaf_vectors: FloatMatrix  # By part of the outputs, then leaf.
     row_vectors: FloatCube  # By thread and part, then row of a block.

@@ -1,7 +1,7 @@
 """A forest made ready for the scoring kernel."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,7 @@ class Predictor:
             divided_leaves=forest.divided_leaves,
         )
         link_trees(self.trees, np.empty(forest.split_counts.max(initial=0) + 1, np.int32))
+        self._idle: dict[str, Scoring] = {}
 
     @cached_property
     def _questions(self) -> Questions:
@@ -133,31 +134,40 @@ class Predictor:
         )
         threads = min(blocks, blocks * block_work // WORK_PER_THREAD)
         threads = min(threads, thread_count(n_jobs)) if threads > 1 else 1
-        step, vectors = max(threads, WORK_BETWEEN_INTERRUPTS // block_work), self._leaf_vectors
+        step = max(threads, WORK_BETWEEN_INTERRUPTS // block_work)
         if features.sparse is not None:
             encode_sparse_block.link()
-        codes = empty_codes(self.binning.bin_counts, BLOCK_ROWS)
+        with self._job(threads) as job, Team(threads) as team:
+            job.first_tree, job.stop_tree = trees.start, trees.stop
+            job.encoder = make_encoder(features.select(self.used), self.binning, threads)
+            job.scores, job.leaves = scores, leaves
+            for first in range(0, blocks, step):
+                job.first_block = first
+                team.run(score_task, job, min(step, blocks - first))
+
+    @contextmanager
+    def _job(self, threads: int) -> Iterator[Scoring]:
+        """One for a single thread is kept, since it takes longer to make than a few rows do."""
+        job = (self._idle.pop("job", None) if threads == 1 else None) or self._make_job(threads)
+        yield job
+        if threads == 1:
+            del job.encoder, job.scores, job.leaves
+            self._idle["job"] = job
+
+    def _make_job(self, threads: int) -> Scoring:
+        codes, vectors = empty_codes(self.binning.bin_counts, BLOCK_ROWS), self._leaf_vectors
         rows_apart = len(codes.data)  # So that no two threads' codes are neighbours in memory.
         codes.data = aligned_zeros((2 * threads - 1) * rows_apart, np.uint8)
-        job = Scoring(
+        return Scoring(
             trees=self.trees,
             questions=self._questions,
-            first_tree=trees.start,
-            stop_tree=trees.stop,
-            encoder=make_encoder(features.select(self.used), self.binning, threads),
             codes=codes,
             rows_apart=rows_apart,
             scratch=aligned_zeros((threads, LEAF_SCRATCH), np.int32),
             answers=aligned_zeros((threads, self._questions.starts[-1] * MASK), np.uint8),
-            scores=scores,
-            leaves=leaves,
             leaf_vectors=vectors,
             row_vectors=aligned_zeros((threads, len(vectors), BLOCK_ROWS * VECTOR), np.float64),
         )
-        with Team(threads) as team:
-            for first in range(0, blocks, step):
-                job.first_block = first
-                team.run(score_task, job, min(step, blocks - first))
 
 
 def _list_questions(splits: Splits, sets: Bytes, binning: Binning) -> Questions:
@@ -189,15 +199,13 @@ def _bin_thresholds(
     forest: Forest, features: Integers, category_counts: Integers
 ) -> tuple[Binning, Indices]:
     """Edges at the features' thresholds, and for each split the last bin that goes left."""
-    numeric = np.flatnonzero(category_counts < 0)
-    order = np.argsort(features, kind="stable")
-    bounds = np.searchsorted(features[order], np.arange(len(category_counts) + 1))
-    edges, bins = [], np.zeros(len(features), np.int32)
-    for feature in numeric:
-        splits = order[bounds[feature] : bounds[feature + 1]]
-        distinct, places = np.unique(forest.thresholds[splits], return_inverse=True)
-        if len(distinct) > 65_535:
-            raise ValueError("the model has more than 65,535 thresholds on one feature")
-        bins[splits] = places + 1
-        edges.append(distinct[distinct < np.inf])
-    return Binning.from_edges(edges, category_counts), bins
+    by_number = np.flatnonzero(category_counts[features] < 0)
+    values, ranks = np.unique(forest.thresholds[by_number], return_inverse=True)
+    pairs, places = np.unique(features[by_number] << 32 | ranks, return_inverse=True)
+    owners, edges = pairs >> 32, values[pairs & 0xFFFFFFFF]
+    bins = np.zeros(len(features), np.int32)
+    bins[by_number] = (np.arange(len(pairs)) - np.searchsorted(owners, owners) + 1)[places]
+    if bins.max(initial=0) > 65_535:
+        raise ValueError("the model has more than 65,535 thresholds on one feature")
+    sizes = np.bincount(owners[edges < np.inf], minlength=len(category_counts))
+    return Binning.from_joined(edges[edges < np.inf], sizes, category_counts), bins

@@ -43,6 +43,10 @@ class _Reference:
         for offset, word in enumerate(words, self.offset):
             struct.__dict__["_integers"][offset] = word
 
+    def __delete__(self, struct: "Struct") -> None:
+        """Let it go. It must be given again before a kernel reads it."""
+        del struct.__dict__[self.name]
+
 
 @dataclass_transform(kw_only_default=True)
 class Struct:

@@ -47,15 +47,17 @@ class Binning:
     @classmethod
     def from_edges(cls, edges: Sequence[Floats], category_counts: Integers) -> Self:
         """`category_counts` is -1 for a numeric feature, and `edges` has an item for each such."""
+        sizes = np.zeros(len(category_counts), np.int64)
+        sizes[category_counts < 0] = list(map(len, edges))
+        return cls.from_joined(np.concatenate([np.empty(0), *edges]), sizes, category_counts)
+
+    @classmethod
+    def from_joined(cls, edges: Floats, sizes: Integers, category_counts: Integers) -> Self:
+        """`sizes` is how many of the edges each feature has."""
         numeric = category_counts < 0
-        sizes = np.zeros(len(numeric), np.int64)
-        sizes[numeric] = [len(feature_edges) + 1 for feature_edges in edges]
-        starts = np.concatenate([[0], np.cumsum(sizes)])
-        joined = np.full(starts[-1], np.nan)
-        is_edge = np.ones(len(joined), bool)
-        is_edge[starts[:-1][numeric]] = False
-        joined[is_edge] = np.concatenate([np.empty(0), *edges])
-        return cls(joined, starts, np.where(numeric, sizes, category_counts))
+        led = np.insert(edges, (np.cumsum(sizes) - sizes)[numeric], np.nan)
+        starts = np.append(0, np.cumsum(sizes + numeric))
+        return cls(led, starts, np.where(numeric, sizes + 1, category_counts))
 
     @property
     def categorical(self) -> NDArray[np.bool_]:
@@ -81,7 +83,13 @@ class Binning:
         buckets = sizes * (sizes > MOST_COUNTED_EDGES) * BUCKETS_PER_EDGE
         guides["start"] = np.cumsum(buckets) - buckets
         first_bins = np.zeros(buckets.sum(), np.uint16)
-        edges = Edges(values=self.edges, starts=self.starts, guides=guides, first_bins=first_bins)
+        edges = Edges(
+            values=self.edges,
+            singles=_rounded_down(self.edges),
+            starts=self.starts,
+            guides=guides,
+            first_bins=first_bins,
+        )
         make_guides(edges)
         return edges
 
@@ -93,6 +101,12 @@ class Binning:
         """For each feature, the code of what a sparse matrix leaves out: 0 or NaN."""
         negatives = np.diff(np.append(0, np.cumsum(self.edges < 0))[self.starts])
         return np.asarray((negatives + 1) * (absent == 0))
+
+
+def _rounded_down(values: Floats) -> NDArray[np.float32]:
+    with np.errstate(over="ignore", under="ignore"):
+        singles = values.astype(np.float32)
+        return np.where(singles > values, np.nextafter(singles, -np.inf), singles)
 
 
 def make_encoder(

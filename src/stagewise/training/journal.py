@@ -23,9 +23,9 @@ class Journal:
 
     def note(self, run: int, trees: list[Grown]) -> None:
         """A run has gone otherwise than before, as a time limit can cause, so later ones will."""
-        self.runs = {number: each for number, each in self.runs.items() if number < run} | {
-            run: trees
-        }
+        if self.runs.get(run) is not trees:
+            self.runs = {number: each for number, each in self.runs.items() if number < run}
+            self.runs[run] = trees
 
     def replay(self, run: int, binning: Binning) -> list[Grown]:
         """A run's trees, checked as a model is, since they may come from a file."""

@@ -20,7 +20,7 @@ class Progress:
         self.is_live = bool(self.in_notebook or (sys.stderr and sys.stderr.isatty()))
         automatic = QUIET_SECONDS if self.is_live else math.inf
         self.due = automatic if verbose == "auto" else 0.0 if verbose else math.inf
-        self.width = 0
+        self.is_shown, self.width = self.due < math.inf, 0
 
     def __enter__(self) -> Self:
         return self

@@ -86,12 +86,13 @@ class Session:
         rules = self.constraints.rules(start.schema, view.derivations)
         backend = self._start_backend(start, view, settings, None if replay else rules.usable)
         known = replay or self.journal.replay(number, view.binning)
+        is_heard = any(self.shards.gather(bool(self.callbacks)))
 
         def report(trees: list[Grown], losses: Losses) -> bool:
             if phase and len(trees) > len(known):
                 self.journal.note(number, trees)
                 self.journal.on_stage(lambda: extend(start, view, trees))
-            return self._tell(phase, start, losses) if phase else False
+            return self._tell(phase, start, losses) if phase and is_heard else False
 
         scorer = self.make_scorer(validation) if validation else None
         monitor = Monitor(
