@@ -66,6 +66,20 @@ def separation(
 
 
 @helper
+def most_separation(
+    least: Vector, most: Vector, lightest: Vector, heaviest: Vector, total: float, weights: float
+) -> tuple[Vector, Vector]:
+    """A bound on `separation` for left sides whose gradients and weights lie in these ranges."""
+    one, other = total * lightest, total * heaviest
+    difference = maximum(
+        most * weights - minimum(one, other), maximum(one, other) - least * weights
+    )
+    return difference * difference, minimum(
+        lightest * (weights - lightest), heaviest * (weights - heaviest)
+    )
+
+
+@helper
 def score_split(parent: Parent, left: Vector, weight: Vector, count: Vector) -> Vector:
     """A figure that rises with the gain, and is 0 for a split that the rules forbid."""
     if parent.l1:

@@ -36,6 +36,7 @@ from stagewise.runtime.spans import (
 )
 
 Formula = Callable[..., tuple[Vector, ...]]
+FORMULA_WIDTH = 16  # A formula is a long chain of steps, so several must be under way at once.
 FAR = 1e4  # The log-odds of a certainty.
 
 
@@ -100,8 +101,11 @@ def pointwise_task(formula: Formula, is_blended: bool) -> Task:
                 targets = block_targets(rows, output, first)
                 scores = rows.scores[output][first:]
                 shape = rows.shapes[output][0], rows.shapes[output][1]
-                for row in range(0, BLOCK_ROWS, WIDTH):
-                    target, score = load(targets, row, WIDTH), load(scores, row, WIDTH)
+                for row in range(0, BLOCK_ROWS, FORMULA_WIDTH):
+                    target, score = (
+                        load(targets, row, FORMULA_WIDTH),
+                        load(scores, row, FORMULA_WIDTH),
+                    )
                     _put(terms, row, formula(target, score, shape))
                 _record(rows, task, output, first, terms)
                 if is_blended:
