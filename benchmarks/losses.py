@@ -62,10 +62,8 @@ def make_target(kind, signal):
 
 def fit_ours(task, workload, X, y, threads):
     parameters, more = peers.stagewise(workload, threads).get_params(), {}
-    kind, loss = (
-        stagewise.StagewiseRegressor,
-        {"own": cubic, "monotone": "squared_error", "targets": "squared_error"}.get(task, task),
-    )
+    kind = stagewise.StagewiseRegressor
+    loss = {"own": cubic, "monotone": "squared_error", "targets": "squared_error"}.get(task, task)
     if task in ("cox", "aft"):
         kind, more, y = stagewise.StagewiseSurvival, {"event": y > 0}, np.abs(y)
     elif task in ("ndcg", "pairwise"):
@@ -81,10 +79,8 @@ def fit_ours(task, workload, X, y, threads):
 
 def fit_peer(library, task, objective, workload, X, y, threads):
     model, queries = peers.LIBRARIES[library](workload, threads), np.arange(len(y)) // QUERY_ROWS
-    is_ranking, directions = (
-        task in ("ndcg", "pairwise"),
-        DIRECTIONS if task == "monotone" else None,
-    )
+    is_ranking = task in ("ndcg", "pairwise")
+    directions = DIRECTIONS if task == "monotone" else None
     if library == "xgboost" and not callable(objective):
         import xgboost
 

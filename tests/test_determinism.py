@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 from support import TASKS, assert_same_model, estimator, fit_in_shards, mixed, numbers
 
-from stagewise.tables import binning
+from stagewise.tables import quantiles
 
 SHAPES = {
     "level-wise": {
@@ -46,7 +46,7 @@ def test_stages_of_many_rows_end_at_the_prediction(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("task", TASKS)
 def test_two_shards(task, shape, monkeypatch):
-    monkeypatch.setattr(binning, "LARGEST_SAMPLE", 6000)
+    monkeypatch.setattr(quantiles, "LARGEST_SAMPLE", 6000)
     X, y = mixed(24_000, task)
     X["rare"] = np.where(np.arange(len(y)) % 5000 == 4999, np.arange(len(y)), 0)
     X["street"] = (np.arange(len(y)) * 7919 % 301).astype(str)

@@ -15,7 +15,7 @@ from support import TASKS, as_target, assert_same_model, estimator, numbers
 from stagewise import StagewiseRegressor
 from stagewise.backends import precision
 from stagewise.backends.cpu import backend, lean, workspace
-from stagewise.tables import binning
+from stagewise.tables import quantiles
 from stagewise.tables.table import as_table
 
 seeds = st.integers(0, 2**31)
@@ -174,7 +174,7 @@ def test_sparse_input_gives_the_dense_model(seed, task, rows, depth, max_bins):
         "subsample": 0.9,
         "max_features": 0.8,
     }
-    with mock.patch.object(binning, "LARGEST_SAMPLE", 8000):
+    with mock.patch.object(quantiles, "LARGEST_SAMPLE", 8000):
         dense = estimator(task, preset="plain", n_jobs=3, **options).fit(X, y)
         sparse = estimator(task, **dense.get_params()).fit(scipy.sparse.csr_array(X), y)
     assert_same_model(dense, sparse)

@@ -10,9 +10,10 @@ from stagewise.kernels import maths
 from stagewise.kernels.sorting import SORT_SPARE, order_key, sort
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.team import Team
-from stagewise.tables import binning as binning_module
-from stagewise.tables.binning import Binning, encode, find_bins
+from stagewise.tables import quantiles
+from stagewise.tables.binning import Binning, encode
 from stagewise.tables.features import Features
+from stagewise.tables.quantiles import find_bins
 
 columns = arrays(
     np.float64, st.integers(1, 600), elements=st.floats() | st.integers(-3, 3).map(float)
@@ -112,7 +113,7 @@ def test_every_type_and_layout_is_read_alike(dtype):
 
 
 def test_a_value_outside_the_sample_still_gets_its_own_bin(monkeypatch):
-    monkeypatch.setattr(binning_module, "LARGEST_SAMPLE", 5000)
+    monkeypatch.setattr(quantiles, "LARGEST_SAMPLE", 5000)
     values = np.zeros((300_000, 1))
     values[np.arange(20) * 997, 0] = np.arange(1, 21)
     np.testing.assert_array_equal(binned(values, 255)[0].edges[1:], np.arange(20) + 0.5)

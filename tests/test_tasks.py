@@ -15,6 +15,11 @@ from stagewise import StagewiseClassifier, StagewiseRanker, StagewiseRegressor, 
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order():
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def reloaded(model, folder):
     model.save(folder / "model")
     return stagewise.load(folder / "model")

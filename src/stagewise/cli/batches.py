@@ -29,10 +29,8 @@ def answer_file(model: Booster, options: argparse.Namespace, answer: Answer) -> 
             for data in read_batches(options.data, wanted, options):
                 kept = data.find_all(options.keep)
                 others = {*kept, *map(data.find, offsets)}
-                X, offset = (
-                    data.read_for(schema, others),
-                    read_columns(data, offsets) if offsets else None,
-                )
+                X = data.read_for(schema, others)
+                offset = read_columns(data, offsets) if offsets else None
                 with renumbering(data.rows):
                     found = answer(data, X, offset)
                 rows = found.pop("row", slice(None))

@@ -1,4 +1,4 @@
-"""The rows of a text file or a workbook, and where among them the table is."""
+"""Where the table is among a file's rows: its separator, its header and its end."""
 
 import csv
 import gzip
@@ -17,6 +17,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
+from stagewise.cli.names import Names, name_key
 from stagewise.cli.stretches import Stretch, join, read_stretches
 from stagewise.cli.text_rows import Rows, TextRows, reading_csv
 from stagewise.runtime.spans import Integers
@@ -48,11 +49,6 @@ class Cells:
         return text if len(text) == len(self.rows) else text[self.rows - text["row"][0]]
 
 
-def name_key(name: str) -> str:
-    """Names are the same whatever their case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 def text_rows(file: IO[bytes], encoding: str | None, wanted: Sequence[str]) -> tuple[Rows, str]:
     """The separator is the one that lays bare most of the wanted names, or else most columns."""
     is_zipped = file.read(2) == b"\x1f\x8b"
@@ -73,26 +69,6 @@ def text_rows(file: IO[bytes], encoding: str | None, wanted: Sequence[str]) -> t
 def _top(rows: Rows) -> list[list[str]]:
     with reading_csv():
         return list(islice(rows, ROWS_ABOVE_HEADER)) or [[]]
-
-
-def workbook_rows(content: bytes, sheet: str | None) -> Rows:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        name, names = sheet or workbook.sheet_names[0], workbook.sheet_names
-        if name not in names:
-            raise ValueError(f"it has no sheet {name!r}; its sheets are {', '.join(names)}")
-        rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-    except CalamineError as error:
-        raise ValueError(f"it is not a workbook that can be read: {error}") from None
-    return ([_cell_text(cell) for cell in row] for row in rows)
-
-
-def _cell_text(cell: Any) -> str:
-    return str(
-        int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e18 else cell
-    )
 
 
 def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int, int]:
@@ -139,29 +115,6 @@ def find_table(rows: Rows, separator: str, wanted: Sequence[str], cells: int) ->
         waiting.append(stretch)
         size += len(stretch.frame) * len(names)
     yield joined(waiting, True)
-
-
-class Names:
-    """Finds a column by its exact name, or else by the only one in another case or spacing."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self.names = names
-        self.exact: dict[str, list[int]] = {}
-        self.loose: dict[str, list[int]] = {}
-        for place, name in enumerate(names):
-            self.exact.setdefault(name, []).append(place)
-            self.loose.setdefault(name_key(name), []).append(place)
-
-    def find(self, wanted: str) -> int:
-        matches = self.exact.get(wanted) or self.loose.get(name_key(wanted))
-        if not matches:
-            shown = ", ".join(repr(name[:40]) for name in self.names[:30]) + ", ..." * (
-                len(self.names) > 30
-            )
-            raise ValueError(f"it has no column {wanted!r}; its columns are {shown}")
-        if len(matches) > 1:
-            raise ValueError(f"it has {len(matches)} columns named {wanted!r}")
-        return matches[0]
 
 
 def _without_totals(frame: pl.DataFrame) -> pl.DataFrame:

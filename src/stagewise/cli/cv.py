@@ -56,11 +56,9 @@ def run(options: argparse.Namespace) -> None:
 
 def _split(training: Training, folds: int) -> Iterator[tuple[Any, Any]]:
     """A fold follows its training rows, or keeps groups whole, or classes in proportion."""
-    count, groups, time = (
-        len(training.y),
-        training.arguments.get("groups"),
-        training.arguments.get("time"),
-    )
+    count = len(training.y)
+    groups = training.arguments.get("groups")
+    time = training.arguments.get("time")
     groups = None if groups is None else as_labels(as_column(groups, "groups")).codes
     if time is not None:
         times, places = np.unique(

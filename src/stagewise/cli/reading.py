@@ -13,8 +13,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from stagewise.cli.cells import Names, find_table, text_rows, workbook_rows
+from stagewise.cli.cells import find_table, text_rows
 from stagewise.cli.interpret import Interpreter
+from stagewise.cli.names import Names
+from stagewise.cli.workbook import workbook_rows
 from stagewise.tables.meaning import Meaning
 from stagewise.tables.parquet import INDEX_NAMES, reading_parquet, scan_parquet
 from stagewise.tables.schema import Schema

@@ -67,10 +67,8 @@ def stated_task(options: argparse.Namespace, parameters: dict[str, Any]) -> str 
 
 
 def prepare(data: DataFile, options: argparse.Namespace, parameters: dict[str, Any]) -> Training:
-    roles, (y, task) = (
-        given_roles(options),
-        _read_targets(data, options, stated_task(options, parameters)),
-    )
+    roles = given_roles(options)
+    (y, task) = _read_targets(data, options, stated_task(options, parameters))
     if "event" in roles and task != "survival":
         raise ValueError(f"--event has no meaning for {task}")
     jobs = {data.find(name) for names in (options.target, *roles.values()) for name in names}

@@ -23,10 +23,8 @@ def predict(model: Booster, X: Any, method: str = "predict", **per_row: Any) -> 
     ):
         raise ValueError(f"method must be one of {METHODS} that the model has; got {method!r}")
     # Dask's threads each take a partition, so one thread each is enough.
-    own, arguments = (
-        copy.copy(model).set_params(n_jobs=model.n_jobs or 1),
-        align({"X": X} | per_row),
-    )
+    own = copy.copy(model).set_params(n_jobs=model.n_jobs or 1)
+    arguments = align({"X": X} | per_row)
     shared, names = delayed(own, traverse=False), list(per_row)
     if hasattr(X, "columns"):
         empty = _on_frame(

@@ -32,14 +32,10 @@ class Order:
 
 def work(order: Order, seat: Seat, shards: Mapping[int, Any]) -> Booster | Runs | None:
     """The fitted estimator, if this has the first shard; or the trees so far, if the fit failed."""
-    worker, meeting = (
-        get_worker(),
-        Meeting(list(shards), seat, Event(order.abandoned, get_client())),
-    )
-    threads, journals = (
-        max(1, worker.state.nthreads // len(shards)),
-        {rank: Journal(dict(order.known)) for rank in shards},
-    )
+    worker = get_worker()
+    meeting = Meeting(list(shards), seat, Event(order.abandoned, get_client()))
+    threads = max(1, worker.state.nthreads // len(shards))
+    journals = {rank: Journal(dict(order.known)) for rank in shards}
 
     def fit(rank: int) -> Booster:
         try:

@@ -68,11 +68,9 @@ class Description:
 
 
 def summarise(estimator: "Booster") -> Description:
-    model, schema, importances = (
-        estimator._model,
-        estimator._model.schema,
-        estimator.feature_importances_,
-    )
+    model = estimator._model
+    schema = estimator._model.schema
+    importances = estimator.feature_importances_
     columns = [
         {"name": schema.label(place), "kind": each.kind, "importance": float(importances[place])}
         for place, each in enumerate(schema.meanings)

@@ -46,11 +46,9 @@ def fit_estimator(
     """All work is done on a copy, so that a failed fit leaves `estimator` as it was."""
     if isinstance(estimator.loss, str) and estimator.loss == SAVED_NAME:
         raise ValueError(NOT_SAVED)
-    began, draft, parameters = (
-        time.monotonic(),
-        copy.copy(estimator),
-        estimator._checked_parameters(),
-    )
+    began = time.monotonic()
+    draft = copy.copy(estimator)
+    parameters = estimator._checked_parameters()
     is_spilled = is_source(training.X) or is_source(validation.X)
     with spilling() if is_spilled else nullcontext():
         sets = (

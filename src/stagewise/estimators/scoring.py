@@ -47,10 +47,8 @@ def bind_scorer(
     function: Callable[..., float], estimator: Booster, X: Any, examples: Examples
 ) -> Scorer:
     """`function` is a scorer of (estimator, X, y), or a metric of (y, predictions)."""
-    y, parameters = (
-        estimator._decode_targets(examples.targets),
-        inspect.signature(function).parameters,
-    )
+    y = estimator._decode_targets(examples.targets)
+    parameters = inspect.signature(function).parameters
     extras: dict[str, Any] = {"sample_weight": examples.weights, "groups": examples.groups}
     extras |= {"event": examples.targets > 0} if hasattr(estimator, "predict_survival") else {}
     options = {

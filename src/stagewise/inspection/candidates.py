@@ -36,10 +36,8 @@ def find_candidates(
     whole = np.sum(root.gradients**2 / np.maximum(root.hessians, 1e-16), axis=1, keepdims=True)
     for feature, count in enumerate(binning.bin_counts.tolist()):
         edges = binning.edges[binning.starts[feature] + 1 : binning.starts[feature + 1]]
-        values, is_category = (
-            features.vector(feature),
-            binning.starts[feature] == binning.starts[feature + 1],
-        )
+        values = features.vector(feature)
+        is_category = binning.starts[feature] == binning.starts[feature + 1]
         codes = (
             values
             if is_category

@@ -76,16 +76,12 @@ def _effect_label(explanation: Explanation, output: int) -> str:
 def dependence(explanation: Explanation, column: int, output: int) -> Plot | Bars:
     """Each row's SHAP value against its value, or the commonest labels' means."""
     effects, values = effects_of(explanation, output)[:, column], explanation.numbers(column)
-    kind, label = (
-        explanation._model.schema.meanings[column].kind,
-        _effect_label(explanation, output),
-    )
+    kind = explanation._model.schema.meanings[column].kind
+    label = _effect_label(explanation, output)
     if kind in ("category", "unused"):
         _, firsts, places, counts = np.unique(values, True, True, True)
-        means, common = (
-            np.bincount(places, effects) / counts,
-            np.argsort(-counts, kind="stable")[:MOST_LABELS],
-        )
+        means = np.bincount(places, effects) / counts
+        common = np.argsort(-counts, kind="stable")[:MOST_LABELS]
         common = common[np.argsort(-means[common], kind="stable")]
         names = [
             "(other or missing)" if each is None else str(each)
@@ -126,10 +122,8 @@ def calibration(probabilities: FloatMatrix, truth: Truth) -> Plot:
     elif probabilities.shape[1] == 2:
         chances, hits = probabilities[:, 1], truth.targets
     else:
-        chances, hits = (
-            probabilities.max(axis=1),
-            1.0 * (probabilities.argmax(axis=1) == truth.targets),
-        )
+        chances = probabilities.max(axis=1)
+        hits = 1.0 * (probabilities.argmax(axis=1) == truth.targets)
     weights = np.resize(truth.own_weights, len(chances))
     bins = np.array_split(
         np.argsort(chances), int(np.clip(len(chances) // 15, 1, CALIBRATION_BINS))

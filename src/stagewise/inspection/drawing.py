@@ -19,12 +19,10 @@ class Axis:
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         low, high = float(finite.min()), float(finite.max())
         margin = (high / 2 - low / 2) * 0.08 or abs(low) / 2 or 1.0
-        self.low, self.high, self.ends, self.is_time = (
-            low - margin,
-            high + margin,
-            (start, stop),
-            is_time,
-        )
+        self.low = low - margin
+        self.high = high + margin
+        self.ends = (start, stop)
+        self.is_time = is_time
 
     def place(self, values: Any) -> Any:
         return np.interp(values, (self.low, self.high), self.ends).round(1).tolist()

@@ -44,10 +44,8 @@ def make_game(trees: Trees, first_outputs: Integers, counts: Integers, players: 
     game.points, game.point_weights = np.zeros((2, most + 1, most))
     for count in range(1, most + 1):
         points, weights = leggauss(count)
-        game.points[count, :count], game.point_weights[count, :count] = (
-            (points + 1) / 2,
-            weights / 2,
-        )
+        game.points[count, :count] = (points + 1) / 2
+        game.point_weights[count, :count] = weights / 2
     return game
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from stagewise.kernels.derived import CROSS_STEPS
 from stagewise.model.model import Model
 from stagewise.runtime.spans import Floats
-from stagewise.tables.derived import Cross, Derivation
+from stagewise.tables.derived import Cross, Derivation, derived_features
 from stagewise.tables.features import Features
 from stagewise.tables.meaning import Meaning
 from stagewise.tables.schema import Schema
@@ -77,12 +77,11 @@ class Question(NamedTuple):
 class Namer:
     def __init__(self, model: Model) -> None:
         self.model, self.schema = model, model.schema
-        self.derived = [(each, row) for each in model.derivations for row in range(each.width)]
+        self.derived = derived_features(model.derivations)
 
     def _column(self, feature: int) -> tuple[str, Meaning, int]:
         """Its name, its meaning, and which of its features this is."""
-        column = int(self.schema.feature_columns[feature])
-        part = feature - int(np.searchsorted(self.schema.feature_columns, column))
+        column, part = self.schema.locate(feature)
         return self.schema.label(column), self.schema.meanings[column], part
 
     def by_threshold(self, feature: int, thresholds: Floats) -> list[Question]:

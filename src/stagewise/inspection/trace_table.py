@@ -52,10 +52,8 @@ def _row(trace: Trace, stage: TracedStage, tree: TracedTree, loss_name: str) -> 
     residuals, predictions = (
         each.reshape(len(each), -1) for each in (stage.residuals, stage.predictions)
     )
-    is_small, is_single = (
-        trace.truth.count <= MOST_LISTED,
-        trace.features.row_count and len(trace.model.category_counts) == 1,
-    )
+    is_small = trace.truth.count <= MOST_LISTED
+    is_single = trace.features.row_count and len(trace.model.category_counts) == 1
     row["Residuals"] = _listed(residuals[:, tree.outputs].ravel())
     is_tied = False
     if is_small:

@@ -16,7 +16,8 @@ from stagewise.params import is_auto
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats
 from stagewise.runtime.team import Team
-from stagewise.tables.binning import Binning, find_bins
+from stagewise.tables.binning import Binning
+from stagewise.tables.quantiles import find_bins
 
 
 def trace(model: Booster, X: Any, y: Any, sample_weight: Any = None, **per_row: Any) -> "Trace":

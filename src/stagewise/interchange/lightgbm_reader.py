@@ -125,11 +125,9 @@ def _tree(block: dict[str, str], scale: float) -> ForeignTree:
     """Splits are the first nodes, and leaves follow."""
     if block.get("is_linear", "0") != "0":
         raise UnsupportedError("linear trees")
-    values, thresholds, decisions = (
-        _column(block, "leaf_value"),
-        _column(block, "threshold"),
-        _column(block, "decision_type", np.int64),
-    )
+    values = _column(block, "leaf_value")
+    thresholds = _column(block, "threshold")
+    decisions = _column(block, "decision_type", np.int64)
     splits = len(thresholds)
     require(len(values) == int(block["num_leaves"]) == splits + 1, "a bad number of leaves")
     left, right = (
@@ -142,10 +140,8 @@ def _tree(block: dict[str, str], scale: float) -> ForeignTree:
         decisions & MISSING_LEFT == 0,
         thresholds < 0,
     )
-    bounds, words = (
-        _column(block, "cat_boundaries", np.int64),
-        _column(block, "cat_threshold", "<u4"),
-    )
+    bounds = _column(block, "cat_boundaries", np.int64)
+    words = _column(block, "cat_threshold", "<u4")
     categories = {}
     for node in np.flatnonzero(decisions & CATEGORICAL).tolist():
         own = words[bounds[int(thresholds[node])] : bounds[int(thresholds[node]) + 1]]

@@ -23,7 +23,7 @@ from stagewise.kernels.derived import CODE_BITS, cross_value
 from stagewise.losses.base import Loss
 from stagewise.model.model import Model
 from stagewise.tables.columns import canonical
-from stagewise.tables.derived import Cross
+from stagewise.tables.derived import Cross, derived_features
 from stagewise.tables.meaning import Meaning
 from stagewise.tables.times import DAY, find_zone
 
@@ -32,10 +32,8 @@ def lower(estimator: Booster, takes_zones: bool) -> Program:
     model = estimator._model
     schema, outputs = model.schema, model.loss.outputs
     inputs = [Input(schema.label(place), _kind(each)) for place, each in enumerate(schema.meanings)]
-    trees, scores = (
-        _trees(model, _Features(model, takes_zones)),
-        [Step("score", place=each) for each in range(outputs)],
-    )
+    trees = _trees(model, _Features(model, takes_zones))
+    scores = [Step("score", place=each) for each in range(outputs)]
     if model.needs_offset:
         count = 1 if model.loss.link_name in ("ordinal", "sort") else outputs
         names = ["offset"] if count == 1 else [f"offset_{place}" for place in range(count)]
@@ -66,14 +64,14 @@ def _kind(meaning: Meaning) -> InputKind:
 class _Features:
     def __init__(self, model: Model, takes_zones: bool) -> None:
         self.schema, self.takes_zones = model.schema, takes_zones
-        self.derived = [(each, row) for each in model.derivations for row in range(each.width)]
+        self.derived = derived_features(model.derivations)
         self.step, self.column = cache(self._step), cache(self._column)
 
     def _step(self, feature: int) -> Step:
         columns = self.schema.feature_columns
         if feature < len(columns):
-            column = int(columns[feature])
-            steps, part = self.column(column), feature - int(np.searchsorted(columns, column))
+            column, part = self.schema.locate(feature)
+            steps = self.column(column)
             if part >= len(steps):
                 raise ValueError(
                     f"column {self.schema.label(column)!r} is in the time zone "
@@ -221,10 +219,8 @@ def _highest(steps: list[Step], first: int = 0) -> tuple[Step, Any]:
     if len(steps) == 1:
         return steps[0], first
     half = len(steps) // 2
-    (one, place), (other, later) = (
-        _highest(steps[:half], first),
-        _highest(steps[half:], first + half),
-    )
+    (one, place) = _highest(steps[:half], first)
+    (other, later) = _highest(steps[half:], first + half)
     return if_above(other, one, other, one), if_above(other, one, later, place)
 
 

@@ -127,10 +127,8 @@ class _Graph:
         """A tree needs a split, so a lone leaf gets one, on an added column of zeros."""
         rows = self.node("Shape", self.inputs[0].name, end=1)
         zeros = self.node("Expand", self.constant(0.0), rows)
-        features, width = (
-            self.stack([*map(self.values.__getitem__, trees.features), zeros]),
-            trees.values.shape[1],
-        )
+        features = self.stack([*map(self.values.__getitem__, trees.features), zeros])
+        width = trees.values.shape[1]
         outputs = len(trees.baseline) // width
         sums = [
             self.node(
@@ -146,10 +144,8 @@ class _Graph:
 
     def _ensemble(self, trees: Trees, place: int) -> dict[str, Any]:
         """The true branch is the left one, or for a set of categories the right one."""
-        splits, lone = (
-            len(trees.left),
-            np.append(trees.roots[trees.roots < 0], -1 - len(trees.values)),
-        )
+        splits = len(trees.left)
+        lone = np.append(trees.roots[trees.roots < 0], -1 - len(trees.values))
         is_set = np.isin(np.arange(splits + len(lone)), list(trees.right_codes))
         left, right = np.append(trees.left, lone), np.append(trees.right, lone)
         roots = np.append(trees.roots, -1)

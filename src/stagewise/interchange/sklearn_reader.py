@@ -110,11 +110,9 @@ def _read_exact(model: Any) -> tuple[list[ForeignTree], Any, dict[int, Any]]:
 
 
 def _exact_tree(tree: Any, scale: float) -> ForeignTree:
-    left, right, errors = (
-        tree.children_left,
-        tree.children_right,
-        tree.impurity * tree.weighted_n_node_samples,
-    )
+    left = tree.children_left
+    right = tree.children_right
+    errors = tree.impurity * tree.weighted_n_node_samples
     return ForeignTree(
         left,
         right,

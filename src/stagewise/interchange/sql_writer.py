@@ -60,10 +60,8 @@ class _Writer:
         uses.update(2 * [*trees.features, *program.outputs.values()])
         uses.update(step.arguments[0] for step in self.numbers if step.operation == "look_up")  # type: ignore[misc]
         self.named = {step for step in self.numbers if uses[step] > 1 or not step.arguments}
-        self.features, self.trees = (
-            set(trees.features),
-            _TreeWriter(trees, [f"v{self.numbers[each]}" for each in trees.features]),
-        )
+        self.features = set(trees.features)
+        self.trees = _TreeWriter(trees, [f"v{self.numbers[each]}" for each in trees.features])
         if len(self.named) + len(program.inputs) > MOST_COLUMNS:
             raise ValueError(
                 f"the query would have more than {MOST_COLUMNS:,} columns, which SQL cannot"
@@ -171,10 +169,8 @@ def _search(value: str, keys: list[float], results: list[float], default: str) -
 class _TreeWriter:
     def __init__(self, trees: Trees, features: list[str]) -> None:
         self.trees, self.features = trees, features
-        self.children, self.sizes = (
-            np.column_stack([trees.left, trees.right]).tolist(),
-            [1] * len(trees.left),
-        )
+        self.children = np.column_stack([trees.left, trees.right]).tolist()
+        self.sizes = [1] * len(trees.left)
         for split in reversed(range(len(self.sizes))):
             self.sizes[split] += sum(map(self._size, self.children[split]))
 

@@ -91,10 +91,8 @@ def _read(document: dict[str, Any], stops_at_best: bool, missing: float, given: 
     booster, sizes = learner["gradient_booster"], learner["learner_model_param"]
     if booster["name"] not in ("gbtree", "dart"):
         raise UnsupportedError(f"booster like {booster['name']!r}")
-    forest, outputs = (
-        booster.get("gbtree", booster)["model"],
-        max(1, *(int(sizes.get(each, 0)) for each in ("num_class", "num_target"))),
-    )
+    forest = booster.get("gbtree", booster)["model"]
+    outputs = max(1, *(int(sizes.get(each, 0)) for each in ("num_class", "num_target")))
     loss, count = _loss(learner["objective"], outputs, is_old), len(forest["trees"])
     if stops_at_best and "best_iteration" in learner["attributes"]:
         rounds = int(learner["attributes"]["best_iteration"]) + 1
@@ -172,10 +170,8 @@ def _tree(tree: dict[str, Any], weight: float) -> ForeignTree:
         np.asarray(tree[name], np.int64)
         for name in ("left_children", "right_children", "split_indices")
     )
-    conditions, width = (
-        _floats(tree["split_conditions"]),
-        max(1, int(tree["tree_param"]["size_leaf_vector"])),
-    )
+    conditions = _floats(tree["split_conditions"])
+    width = max(1, int(tree["tree_param"]["size_leaf_vector"]))
     values = conditions[None]
     if width > 1 and "leaf_weights" in tree:  # A leaf's right child is its place among these.
         values = _floats(tree["leaf_weights"]).reshape(-1, width)[np.where(left < 0, right, 0)].T

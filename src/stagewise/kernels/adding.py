@@ -2,33 +2,12 @@
 
 import numpy as np
 
-from stagewise.kernels.fixed_point import (
-    NARROW_ROWS,
-    from_narrow,
-)
-from stagewise.kernels.staging import (
-    CHUNK_ROWS,
-    CODES,
-    GROUP,
-    RUN,
-    VALUES,
-)
-from stagewise.kernels.workspace import (
-    BIN_WORDS,
-    LANES,
-    Workspace,
-    cell_of,
-)
+from stagewise.kernels.fixed_point import NARROW_ROWS, from_narrow
+from stagewise.kernels.staging import CHUNK_ROWS, CODES, GROUP, RUN, VALUES
+from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
-from stagewise.runtime.simd import (
-    full,
-    lane_bits,
-    load,
-    minimum,
-    store,
-    transpose_pairs,
-)
+from stagewise.runtime.simd import full, lane_bits, load, minimum, store, transpose_pairs
 from stagewise.runtime.spans import Bytes, Indices, Integers, Shorts, prefetch, view
 
 
@@ -80,11 +59,9 @@ def add_rows(
     upcoming: Indices,
 ) -> None:
     """One tile's pass over a staged chunk, fetching `upcoming` rows evenly along the way."""
-    tile, block, gradients = (
-        work.layout.tiles[tile_number],
-        work.layout.blocks[next_block],
-        work.gradients[work.followed],
-    )
+    tile = work.layout.tiles[tile_number]
+    block = work.layout.blocks[next_block]
+    gradients = work.gradients[work.followed]
     row_words, stride = work.layout.row_words[block.start :], block.stride
     lanes, width, values = tile.lanes, tile.width, staging[VALUES:]
     run = staging[CODES + tile.word * RUN :]

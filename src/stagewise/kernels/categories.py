@@ -48,11 +48,9 @@ def sort_categories(
     for lane in range(LANES):
         if not lanes >> lane & 1:
             continue
-        keys, own, present = (
-            keys_of(work, tile, area, lane),
-            cells[layout.lane_starts[tile][lane] :],
-            0,
-        )
+        keys = keys_of(work, tile, area, lane)
+        own = cells[layout.lane_starts[tile][lane] :]
+        present = 0
         codes = layout.bin_counts[layout.features[tile][lane]] + 1
         least = work.growth.min_rows if codes > MOST_PLACED_FREELY else 1
         for code in range(codes):

@@ -125,10 +125,8 @@ def encode_sparse_block(encoder: Encoder, first: int, codes: Codes, first_out: i
     for row in range(minimum(BLOCK_ROWS, encoder.count - first)):
         for entry in range(entry_starts[row], entry_starts[row + 1]):
             feature = encoder.entry_columns[entry]
-            run, code = (
-                data[starts[feature] :],
-                find_bin(edges, feature, encoder.entry_values[entry]),
-            )
+            run = data[starts[feature] :]
+            code = find_bin(edges, feature, encoder.entry_values[entry])
             if widths[feature] == 1:
                 run[first_out + row] = code
             else:

@@ -20,20 +20,8 @@ from stagewise.kernels.rows import (
 )
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
-from stagewise.runtime.simd import (
-    Vector,
-    full,
-    lane_numbers,
-    load,
-    maximum,
-    store,
-    where,
-)
-from stagewise.runtime.spans import (
-    FloatMatrix,
-    Floats,
-    claim,
-)
+from stagewise.runtime.simd import Vector, full, lane_numbers, load, maximum, store, where
+from stagewise.runtime.spans import FloatMatrix, Floats, claim
 
 Formula = Callable[..., tuple[Vector, ...]]
 FORMULA_WIDTH = 16  # A formula is a long chain of steps, so several must be under way at once.
@@ -44,11 +32,9 @@ FAR = 1e4  # The log-odds of a certainty.
 def _record(rows: Rows, task: int, output: int, first: int, terms: Floats) -> None:
     """Weigh and store a block's losses, gradients and hessians, which `terms` holds in turn."""
     weights, stored, fixed = rows.weights, rows.gradients[output], rows.fixed
-    real_rows, unit_hessian, scale = (
-        rows.count - first,
-        fixed.unit_hessian,
-        rows.stored_scales[output],
-    )
+    real_rows = rows.count - first
+    unit_hessian = fixed.unit_hessian
+    scale = rows.stored_scales[output]
     losses = gradients = hessians = gradient_peak = hessian_peak = full(WIDTH, 0.0)
     for row in range(0, BLOCK_ROWS, WIDTH):
         if len(weights):
@@ -102,10 +88,8 @@ def pointwise_task(formula: Formula, is_blended: bool) -> Task:
                 scores = rows.scores[output][first:]
                 shape = rows.shapes[output][0], rows.shapes[output][1]
                 for row in range(0, BLOCK_ROWS, FORMULA_WIDTH):
-                    target, score = (
-                        load(targets, row, FORMULA_WIDTH),
-                        load(scores, row, FORMULA_WIDTH),
-                    )
+                    target = load(targets, row, FORMULA_WIDTH)
+                    score = load(scores, row, FORMULA_WIDTH)
                     _put(terms, row, formula(target, score, shape))
                 _record(rows, task, output, first, terms)
                 if is_blended:
@@ -127,11 +111,9 @@ def ordinal_task(formula: Formula) -> Task:
         for first in range(start, stop, BLOCK_ROWS):
             targets = block_targets(rows, 0, first)
             for row in range(0, BLOCK_ROWS, WIDTH):
-                target, upper, lower = (
-                    load(targets, row, WIDTH),
-                    full(WIDTH, FAR),
-                    full(WIDTH, -FAR),
-                )
+                target = load(targets, row, WIDTH)
+                upper = full(WIDTH, FAR)
+                lower = full(WIDTH, -FAR)
                 for output in range(outputs):
                     score = load(scores[output], first + row, WIDTH)
                     upper = where(target == output + 1, score, upper)

@@ -9,7 +9,6 @@ import numpy as np
 
 from stagewise.kernels.adding import add_rows, empty_narrow, may_overflow
 from stagewise.kernels.codes import Record
-from stagewise.kernels.scan import finish_tile, is_fleeting
 from stagewise.kernels.sparse_histogram import add_entries, add_zeros
 from stagewise.kernels.staging import (
     CHUNK_ROWS,
@@ -21,20 +20,11 @@ from stagewise.kernels.staging import (
     list_rows,
     stage,
 )
-from stagewise.kernels.workspace import (
-    BIN_WORDS,
-    LANES,
-    Workspace,
-    tile_of,
-)
+from stagewise.kernels.tile_search import finish_tile, is_fleeting
+from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, tile_of
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
-from stagewise.runtime.simd import (
-    load,
-    minimum,
-    store,
-    where,
-)
+from stagewise.runtime.simd import load, minimum, store, where
 from stagewise.runtime.spans import Indices, Integers, view
 
 # Below this many rows, emptying a narrow tile costs more than its quicker additions save.

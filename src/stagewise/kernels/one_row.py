@@ -83,10 +83,8 @@ def _encode(model: RowModel, row: Floats, slots: Shorts) -> None:
     for feature in range(count):
         value = _value(model, feature, row)
         is_number = starts[feature + 1] > starts[feature]
-        keys[feature], places[feature] = (
-            order_key(value),
-            starts[feature] + (0 if is_number else int(value)),
-        )
+        keys[feature] = order_key(value)
+        places[feature] = starts[feature] + (0 if is_number else int(value))
     stride = model.most_edges
     while stride:
         for feature in range(count):

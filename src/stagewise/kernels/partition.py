@@ -121,10 +121,8 @@ def _partition(work: Workspace, number: int, stripe: int) -> None:
     growth, codes = work.growth, work.layout.codes
     node, split = growth.nodes[number], growth.candidates[number]
     start, stop = work.ranges[number][2 * stripe], work.ranges[number][2 * stripe + 1]
-    source, target = (
-        work.rows[node.depth & 1][start:stop],
-        work.rows[~node.depth & 1][start:stop],
-    )
+    source = work.rows[node.depth & 1][start:stop]
+    target = work.rows[~node.depth & 1][start:stop]
     run, width = codes.data[codes.starts[split.feature] :], codes.widths[split.feature]
     members = growth.category_sets[number][: split.set_bytes]
     last_left, missing_right = split.bin, split.missing_right

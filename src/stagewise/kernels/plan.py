@@ -42,11 +42,9 @@ def plan_pieces(work: Workspace) -> int:
 @kernel
 def _cut(work: Workspace, job: int, block_number: int, tasks: int) -> None:
     """Few rows are shared out by tile. Many are shared out by row, and summed in spares."""
-    block, rows, first_spare = (
-        work.layout.blocks[block_number],
-        work.jobs[job].rows,
-        work.spare_count,
-    )
+    block = work.layout.blocks[block_number]
+    rows = work.jobs[job].rows
+    first_spare = work.spare_count
     adding, finishing = _costs(work, job, block_number)
     tiles, by_tile = block.stop_tile - block.first_tile, block.words and adding < 2 * finishing
     size, start = tiles if by_tile else maximum(rows, 1), 0

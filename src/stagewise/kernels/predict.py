@@ -2,13 +2,7 @@
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes, Splits
 from stagewise.kernels.encode import Encoder, encode_block, encode_sparse_block
-from stagewise.kernels.masks import (
-    MASK,
-    MOST_MASKED_LEAVES,
-    divide_mask,
-    read_masks,
-    start_masks,
-)
+from stagewise.kernels.masks import MASK, MOST_MASKED_LEAVES, divide_mask, read_masks, start_masks
 from stagewise.kernels.questions import Questions, answer_all
 from stagewise.kernels.route import add_leaf_values, find_leaves, link_splits, walk
 from stagewise.runtime.declarations import helper

@@ -14,13 +14,7 @@ from stagewise.kernels.codes import (
     read_code,
     sparse_code,
 )
-from stagewise.kernels.masks import (
-    MASK,
-    divide_mask,
-    mask_above,
-    read_masks,
-    start_masks,
-)
+from stagewise.kernels.masks import MASK, divide_mask, mask_above, read_masks, start_masks
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
 from stagewise.runtime.simd import (

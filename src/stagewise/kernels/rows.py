@@ -8,14 +8,7 @@ from stagewise.kernels.growth import Tree
 from stagewise.kernels.route import add_leaf_values, find_leaves
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import Kernel, kernel
-from stagewise.runtime.simd import (
-    full,
-    interleave,
-    load,
-    minimum,
-    store,
-    where,
-)
+from stagewise.runtime.simd import full, interleave, load, minimum, store, where
 from stagewise.runtime.spans import (
     FloatCube,
     FloatMatrix,

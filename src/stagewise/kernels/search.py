@@ -6,8 +6,8 @@ from stagewise.kernels.histogram import build_task, leftover_task
 from stagewise.kernels.maths import draw
 from stagewise.kernels.partition import partition_task, sample_task
 from stagewise.kernels.plan import plan_pieces
-from stagewise.kernels.scan import best_place
 from stagewise.kernels.symmetric import search_level
+from stagewise.kernels.tile_search import best_place
 from stagewise.kernels.workspace import Layout, Workspace
 from stagewise.runtime.declarations import call, helper
 from stagewise.runtime.jit import kernel

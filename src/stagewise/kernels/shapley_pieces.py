@@ -90,11 +90,9 @@ def cut_trees(job: Cutting) -> None:
     game = job.game
     for tree in range(len(game.depths)):
         start, limit = game.trees.starts[tree], _measure(job, tree) + 1
-        count, levels, sizes = (
-            game.trees.starts[tree + 1] - start,
-            job.levels[start:],
-            job.sizes[start:],
-        )
+        count = game.trees.starts[tree + 1] - start
+        levels = job.levels[start:]
+        sizes = job.sizes[start:]
         conditions = game.condition_starts[tree + 1] - game.condition_starts[tree]
         if limit > job.most_splits or conditions <= limit + 2:
             _add_piece(job, tree, -1, 0 if count else -1)

@@ -53,10 +53,8 @@ def cover_of(forks: Forks, counts: Integers, child: int) -> float:
 def study_trees(game: Game) -> None:
     starts = game.trees.starts
     for tree in range(len(game.depths)):
-        splits, forks = (
-            game.trees.splits[starts[tree] : starts[tree + 1]],
-            game.forks[starts[tree] :],
-        )
+        splits = game.trees.splits[starts[tree] : starts[tree + 1]]
+        forks = game.forks[starts[tree] :]
         counts, reaches = game.counts[starts[tree] + tree :], game.reaches[starts[tree] + tree :]
         for number in range(len(splits) - 1, -1, -1):
             fork, left = forks[number], cover_of(forks, counts, splits[number].left)

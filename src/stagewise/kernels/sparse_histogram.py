@@ -11,10 +11,8 @@ def add_entries(
     work: Workspace, block: int, rows: Indices, pairs: Integers, cells: Integers, total: Integers
 ) -> None:
     """Add each row's pair of words to the cells of its entries in a block, and to `total`."""
-    starts, entries = (
-        work.layout.entry_starts[work.layout.blocks[block].start :],
-        work.layout.entry_cells,
-    )
+    starts = work.layout.entry_starts[work.layout.blocks[block].start :]
+    entries = work.layout.entry_cells
     pair_sum = load(total, 0, 2)
     for place in range(len(rows)):
         if place + 8 < len(rows):

@@ -2,19 +2,8 @@
 
 import numpy as np
 
-from stagewise.kernels.fixed_point import (
-    NARROW_ROWS,
-    excess,
-    pack,
-    round_row,
-    to_narrow,
-)
-from stagewise.kernels.workspace import (
-    BIN_WORDS,
-    BLOCK_WORDS,
-    LANES,
-    Workspace,
-)
+from stagewise.kernels.fixed_point import NARROW_ROWS, excess, pack, round_row, to_narrow
+from stagewise.kernels.workspace import BIN_WORDS, BLOCK_WORDS, LANES, Workspace
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
 from stagewise.runtime.simd import (
@@ -65,11 +54,9 @@ def list_rows(work: Workspace, piece: int, start: int, out: Indices) -> int:
 
 @kernel
 def stage(work: Workspace, block_number: int, count: int, narrow: bool, staging: Integers) -> None:
-    block, fixed, gradients = (
-        work.layout.blocks[block_number],
-        work.fixed,
-        work.gradients[work.followed],
-    )
+    block = work.layout.blocks[block_number]
+    fixed = work.fixed
+    gradients = work.gradients[work.followed]
     row_words, stride, words = work.layout.row_words[block.start :], block.stride, block.words
     rows, values, codes = view(staging[ROWS:], np.int32), staging[VALUES:], staging[CODES:]
     # The last group is filled up with whatever rows are listed there, made to add nothing.

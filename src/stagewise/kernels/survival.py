@@ -79,11 +79,9 @@ def terms_task(job: Cohort, task: int, _thread: int) -> None:
         slot = job.slots[row]
         event, expected = slot & 1, job.risks[row] * job.sums[slot]
         surprise = job.logs[slot >> 1] - job.null_logs[slot >> 1] + job.shift - job.scores[row]
-        losses[row], gradients[row], hessians[row] = (
-            event * (1 + surprise),
-            expected - event,
-            expected,
-        )
+        losses[row] = event * (1 + surprise)
+        gradients[row] = expected - event
+        hessians[row] = expected
 
 
 @helper

@@ -9,15 +9,8 @@ import numpy as np
 from stagewise.kernels.constraints import limits_of, within_limits
 from stagewise.kernels.gain import left_side, make_parent, score_split, to_gain
 from stagewise.kernels.growth import TIE, is_open
-from stagewise.kernels.scan import (
-    RESULT_WORDS,
-    allowed_lanes,
-    best_place,
-    node_sums,
-    set_sides,
-    sum_lane,
-    take_best,
-)
+from stagewise.kernels.scan import RESULT_WORDS, node_sums
+from stagewise.kernels.tile_search import allowed_lanes, best_place, set_sides, sum_lane, take_best
 from stagewise.kernels.workspace import BIN_WORDS, LANES, Workspace, cell_of, read_bin, tile_of
 from stagewise.runtime.jit import Kernel, kernel
 from stagewise.runtime.simd import full, load, store, where
@@ -73,10 +66,8 @@ def level_task(work: Workspace, tile: int, thread: int) -> None:
         best, best_bin = full(LANES, 0.0), full(LANES, 0)
         for code in range(1, height):
             better = load(sums, code * LANES, LANES) > best * TIE
-            best, best_bin = (
-                where(better, load(sums, code * LANES, LANES), best),
-                where(better, code, best_bin),
-            )
+            best = where(better, load(sums, code * LANES, LANES), best)
+            best_bin = where(better, code, best_bin)
         store(view(results, np.float64), 0, best)
         store(results, LANES, best_bin)
         if take_best(work, tile, tile, lanes, results) >= 0:
@@ -96,10 +87,8 @@ def search_level(work: Workspace) -> None:
         if is_open(growth, node):
             cells, (gradient, packed) = tile_of(work, node, tile), node_sums(work, node, tile)
             sums = sum_lane(cells, lane, best.missing_right, best.bin if best.gain else -1)
-            parent, split = (
-                make_parent(growth, work.fixed, gradient, packed),
-                growth.candidates[node],
-            )
+            parent = make_parent(growth, work.fixed, gradient, packed)
+            split = growth.candidates[node]
             left, weight, count = left_side(parent, full(LANES, sums[0]), full(LANES, sums[1]))
             score = score_split(parent, left, weight, count)
             if len(growth.directions):

@@ -42,6 +42,7 @@ WORK_PER_FEATURE = 100
 WORK_PER_TREE = 30
 STEPS_PER_THREAD = 8
 WORK_BETWEEN_INTERRUPTS = 10**10
+MOST_IDLE_BYTES = 1 << 21
 _NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
 
@@ -64,7 +65,7 @@ class Predictor:
             divided_leaves=forest.divided_leaves,
         )
         link_trees(self.trees, np.empty(forest.split_counts.max(initial=0) + 1, np.int32))
-        self._idle: dict[str, Scoring] = {}
+        self._idle: dict[int, Scoring] = {}
 
     @cached_property
     def _questions(self) -> Questions:
@@ -95,10 +96,8 @@ class Predictor:
         self, features: Features, scores: FloatMatrix, n_jobs: int | None
     ) -> Iterator[FloatMatrix]:
         """Add one stage's values to `scores` at a time, and yield a copy."""
-        tasks, per_stage = (
-            -(-features.row_count // STEP_ROWS),
-            len(scores) // len(self.trees.values),
-        )
+        tasks = -(-features.row_count // STEP_ROWS)
+        per_stage = len(scores) // len(self.trees.values)
         threads = min(tasks // STEPS_PER_THREAD, thread_count(n_jobs)) or 1
         with Team(threads) as team:
             codes = encode(features.select(self.used), self.binning, None, team, Collective())
@@ -147,12 +146,12 @@ class Predictor:
 
     @contextmanager
     def _job(self, threads: int) -> Iterator[Scoring]:
-        """One for a single thread is kept, since it takes longer to make than a few rows do."""
-        job = (self._idle.pop("job", None) if threads == 1 else None) or self._make_job(threads)
+        """A small one is kept for the next call, since making it takes as long as many rows do."""
+        job = self._idle.pop(threads, None) or self._make_job(threads)
         yield job
-        if threads == 1:
+        if job.answers.nbytes + job.codes.data.nbytes <= MOST_IDLE_BYTES:
             del job.encoder, job.scores, job.leaves
-            self._idle["job"] = job
+            self._idle = {threads: job}
 
     def _make_job(self, threads: int) -> Scoring:
         codes, vectors = empty_codes(self.binning.bin_counts, BLOCK_ROWS), self._leaf_vectors

@@ -13,7 +13,7 @@ from stagewise.kernels.predict import Trees
 from stagewise.kernels.sorting import order_key
 from stagewise.model.predictor import Predictor
 from stagewise.runtime.spans import FloatMatrix, Floats, Indices, Integers
-from stagewise.tables.derived import Cross, Derivation, derive
+from stagewise.tables.derived import Cross, Derivation, derive, derived_features
 from stagewise.tables.features import Features
 from stagewise.tables.one_row import RowReader
 from stagewise.tables.schema import Schema
@@ -34,10 +34,8 @@ class RowScorer:
     ) -> None:
         self.reader = RowReader(schema)
         self.read, self.buffer = self.reader.read, ctypes.c_double * len(baseline)
-        self.is_identity, self.is_binary = (
-            link == "identity" and len(baseline) == 1,
-            link == "logistic",
-        )
+        self.is_identity = link == "identity" and len(baseline) == 1
+        self.is_binary = link == "logistic"
         self.derivations, self.predictor, self.baseline = derivations, predictor, baseline
         if len(predictor.used) > one_row.MOST_FEATURES:
             self.call, self.address = self._as_batch, None
@@ -54,10 +52,8 @@ class RowScorer:
         )
         # With no types declared, ctypes passes these objects as they are, which is quickest.
         function = ctypes.CFUNCTYPE(ctypes.c_double)(one_row.score_row.address)
-        self.call, self.address = (
-            function,
-            ctypes.byref(ctypes.c_char.from_address(self.model.address)),
-        )
+        self.call = function
+        self.address = ctypes.byref(ctypes.c_char.from_address(self.model.address))
 
     def score(self, row: Any) -> float:
         """The only score."""
@@ -91,16 +87,14 @@ class RowScorer:
 
 
 def _recipes(used: Indices, derivations: Sequence[Derivation], width: int) -> dict[str, Any]:
-    derived = [(each, row) for each in derivations for row in range(each.width)]
+    derived = derived_features(derivations)
     recipes, keys, figures = [], [np.empty(0, np.int64)], [np.empty(0)]
     for feature in used.tolist():
         if feature < width:
             recipes.append((one_row.OWN, feature, feature, 0, 0, 0))
             continue
-        (each, row), starts = (
-            derived[feature - width],
-            [sum(map(len, parts)) for parts in (keys, figures)],
-        )
+        (each, row) = derived[feature - width]
+        starts = [sum(map(len, parts)) for parts in (keys, figures)]
         if isinstance(each, Cross):
             kind, size = one_row.CROSS, 0
             figures.append(np.array([*each.centres, *each.scales]))
@@ -121,10 +115,8 @@ def _steps(trees: Trees) -> dict[str, Any]:
     splits, starts, count = trees.splits, trees.starts, len(trees.starts) - 1
     owners, roots = np.repeat(np.arange(count), np.diff(starts)), 2 * starts + np.arange(count + 1)
     # Each node as a child is named in `Splits`, though counted from the forest's start.
-    named, trees_of = (
-        np.where(np.diff(starts, append=starts[-1]) > 0, 0, -1),
-        np.repeat(np.arange(count + 1), np.diff(roots, append=roots[-1] + 1)),
-    )
+    named = np.where(np.diff(starts, append=starts[-1]) > 0, 0, -1)
+    trees_of = np.repeat(np.arange(count + 1), np.diff(roots, append=roots[-1] + 1))
     local, firsts = np.zeros(roots[-1] + 1, np.int64), 2 * np.arange(len(splits)) + owners + 1
     local[roots], local[firsts], local[firsts + 1] = named, splits["left"], splits["right"]
     inner = np.flatnonzero(local >= 0)
@@ -150,11 +142,9 @@ def _steps(trees: Trees) -> dict[str, Any]:
 
 
 def _depths(steps: np.ndarray, roots: Integers) -> Integers:
-    depths, nodes, runs = (
-        np.zeros(len(roots) // ABREAST, np.int64),
-        roots,
-        np.arange(len(roots)) // ABREAST,
-    )
+    depths = np.zeros(len(roots) // ABREAST, np.int64)
+    nodes = roots
+    runs = np.arange(len(roots)) // ABREAST
     while (is_inner := steps["child"][nodes] != nodes).any():
         nodes, runs = steps["child"][nodes[is_inner]], runs[is_inner]
         depths[runs] += 1

@@ -130,11 +130,9 @@ def _forest(arrays: Arrays, prefix: str, width: int) -> Forest:
 
 
 def _calibration(header: Header, arrays: Arrays, schema: Schema, loss: Loss) -> Calibration:
-    rows, centres, spread = (
-        header["calibration_rows"],
-        arrays["centres"],
-        _forest(arrays, "spread/", 1),
-    )
+    rows = header["calibration_rows"]
+    centres = arrays["centres"]
+    spread = _forest(arrays, "spread/", 1)
     targets = 1 if loss.is_for_classes or loss.link_name == "sort" else loss.outputs
     require(
         type(rows) is int

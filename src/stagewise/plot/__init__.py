@@ -63,10 +63,8 @@ def waterfall(
         features = require_estimator(model, "waterfall")._features(X)
         offsets, rows = model._offsets(offset, features.row_count), [range(features.row_count)[row]]
         own = features.take(np.array(rows, np.int32))
-        explanation, row = (
-            explain_features(model, own, None if offsets is None else offsets[:, rows]),
-            0,
-        )
+        explanation = explain_features(model, own, None if offsets is None else offsets[:, rows])
+        row = 0
     return draw(
         charts.waterfall(explanation, row, _output(explanation.output_names, output), top), ax
     )

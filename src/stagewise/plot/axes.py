@@ -90,10 +90,8 @@ def draw_tree(model: Model, tree: int, max_depth: int, ax: Any) -> Any:
             return boxes[-1][0]
         sides = [place(int(splits[node][side]), depth + 1) for side in ("left", "right")]
         question, middle = namer.of_split(first + node), sum(sides) / 2
-        asked, gaps = (
-            str(question).removeprefix(question.column).strip(),
-            forest.missing_right[first + node],
-        )
+        asked = str(question).removeprefix(question.column).strip()
+        gaps = forest.missing_right[first + node]
         lines = question.column, asked, "missing: no" if gaps else "missing: yes"
         text = "\n".join(_clipped(line, 26) for line in lines)
         boxes.append((middle, depth, text, False))

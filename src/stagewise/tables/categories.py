@@ -16,28 +16,8 @@ MOST_CATEGORIES = 16_383
 # With this many labels, mostly of one row each, a column names rows and does not describe them.
 LEAST_ID_LABELS = 20
 MISSING_WORDS = frozenset(
-    [
-        "",
-        "na",
-        "n/a",
-        "#n/a",
-        "#na",
-        "n.a.",
-        "nan",
-        "-nan",
-        "null",
-        "<na>",
-        "nat",
-        "none",
-        "missing",
-        "?",
-        "-",
-        "--",
-        "–",
-        "—",
-        ".",
-    ]
-)
+    ["", "na", "n/a", "#n/a", "#na", "n.a.", "nan", "-nan", "null", "<na>", "nat", "none"]
+) | {"missing", "?", "-", "--", "–", "—", "."}
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
@@ -49,11 +29,7 @@ def learn_codes(column: Labels, max_bins: int, shards: Collective) -> dict[Label
     """
     counts: dict[Any, int] = {}
     for part in shards.gather(_count(column)):
-        counts = (
-            {**counts, **part, **{key: counts[key] + part[key] for key in counts.keys() & part}}
-            if counts
-            else part
-        )
+        counts |= part | {label: counts[label] + part[label] for label in counts.keys() & part}
     sizes = np.fromiter(counts.values(), np.int64, len(counts))
     is_id_like = len(sizes) >= LEAST_ID_LABELS and 2 * np.sum(sizes == 1) > sizes.sum()
     common = sizes >= (LEAST_ROWS if is_id_like or len(sizes) > max_bins else 1)

@@ -83,10 +83,13 @@ def derive(features: Features, derivations: Sequence[Derivation]) -> Features:
     )
 
 
+def derived_features(derivations: Sequence[Derivation]) -> list[tuple[Derivation, int]]:
+    """For each, in order: its derivation, and which of that one's features it is."""
+    return [(each, row) for each in derivations for row in range(each.width)]
+
+
 def source_columns(feature_columns: Integers, derivations: Sequence[Derivation]) -> Integers:
     """Two rows: the two columns that each feature comes from, or the same one twice."""
-    pairs = [
-        (each.features[0], each.features[-1]) for each in derivations for _ in range(each.width)
-    ]
+    pairs = [(each.features[0], each.features[-1]) for each, _ in derived_features(derivations)]
     derived = feature_columns[np.array(pairs, np.int64).reshape(-1, 2).T]
     return np.concatenate([np.tile(feature_columns, (2, 1)), derived], axis=1)

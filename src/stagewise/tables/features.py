@@ -71,10 +71,8 @@ class Features:
     def vector(self, feature: int) -> NDArray[Any]:
         """One feature's values, in place. They are good only as long as this object is."""
         if self.sparse is not None:
-            entries, values = (
-                self.sparse[:, [feature]].tocoo(),
-                np.full(self.row_count, self.absent),
-            )
+            entries = self.sparse[:, [feature]].tocoo()
+            values = np.full(self.row_count, self.absent)
             values[entries.row] = entries.data
             return values
         address, stride, size, kind = self.sources[feature].tolist()

@@ -99,13 +99,8 @@ class RowReader:
                 return [row[name] for name in self.names]
             except KeyError:
                 return self._by_text(row)
-        shape = (
-            row.shape
-            if isinstance(row, np.ndarray)
-            else (len(row),)
-            if isinstance(row, list | tuple)
-            else None
-        )
+        shape = (len(row),) if isinstance(row, list | tuple) else None
+        shape = row.shape if isinstance(row, np.ndarray) else shape
         if shape != self.shape:
             given = f"shaped {shape}" if shape else f"a {type(row).__name__}"
             raise ValueError(

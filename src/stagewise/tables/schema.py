@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import Integers
-from stagewise.tables.categories import (
-    parse_numbers,
-)
+from stagewise.tables.categories import parse_numbers
 from stagewise.tables.columns import Column, Labels, Numbers, as_labels
 from stagewise.tables.features import Features
 from stagewise.tables.meaning import (
@@ -69,6 +67,11 @@ class Schema:
         """The column that each feature comes from."""
         widths = [len(meaning.category_counts) for meaning in self.meanings]
         return np.repeat(np.arange(len(widths)), widths)
+
+    def locate(self, feature: int) -> tuple[int, int]:
+        """A feature's column, and which of that column's features it is."""
+        column = int(self.feature_columns[feature])
+        return column, feature - int(np.searchsorted(self.feature_columns, column))
 
     def label(self, place: int) -> str:
         return self.names[place] if self.names else f"x{place}"

@@ -41,10 +41,8 @@ def sparse_edges(
     entries, tasks = _entries(matrix, team)
     entries.row_count, entries.max_bins = matrix.shape[0], max_bins
     entries.in_sample, entries.sample_size = in_sample, int(np.count_nonzero(in_sample))
-    entries.edges, entries.edge_counts = (
-        np.empty(len(entries.values)),
-        np.empty(matrix.shape[1], np.int64),
-    )
+    entries.edges = np.empty(len(entries.values))
+    entries.edge_counts = np.empty(matrix.shape[1], np.int64)
     team.run(edges_task, entries, tasks)
     spans = zip(entries.starts.tolist(), entries.edge_counts.tolist(), strict=False)
     return [entries.edges[start : start + count] for start, count in spans]
@@ -68,17 +66,13 @@ def encode_sparse(
     )
     mark_entries.link()
     codes = empty_codes(bin_counts, matrix.shape[0], is_dense)
-    codes.entry_starts, codes.entry_rows, codes.entry_codes = (
-        entries.starts,
-        entries.rows,
-        entries.codes,
-    )
+    codes.entry_starts = entries.starts
+    codes.entry_rows = entries.rows
+    codes.entry_codes = entries.codes
     codes.zero_codes = absent_codes
     for feature in np.flatnonzero(is_dense).tolist():
-        run, own = (
-            codes.run(feature, matrix.shape[0]),
-            slice(*entries.starts[feature : feature + 2]),
-        )
+        run = codes.run(feature, matrix.shape[0])
+        own = slice(*entries.starts[feature : feature + 2])
         run[:] = codes.zero_codes[feature]
         run[entries.rows[own]] = entries.codes[own]
     return codes

@@ -45,10 +45,8 @@ def _open(source: Any) -> tuple[list[str], int, Iterator[pl.DataFrame]]:
         return names, source.count_rows(), map(pl.DataFrame, batches)
     table = source if isinstance(source, pl.LazyFrame) else scan_parquet(source)
     names = _without_index(table.collect_schema().names())
-    size, count = (
-        max(1024, CELLS_PER_BATCH // max(len(names), 1)),
-        table.select(pl.len()).collect(engine="streaming").item(),
-    )
+    size = max(1024, CELLS_PER_BATCH // max(len(names), 1))
+    count = table.select(pl.len()).collect(engine="streaming").item()
     return names, count, table.select(pl.selectors.by_name(names)).collect_batches(chunk_size=size)
 
 

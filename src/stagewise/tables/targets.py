@@ -142,9 +142,7 @@ def class_numbers(column: Column, classes: NDArray[Any]) -> Floats:
         numbers = order.take(np.searchsorted(classes[order], column.values), mode="clip")
         numbers[classes[numbers] != column.values] = -1
     else:
-        labels, places = (
-            as_labels(column),
-            {canonical(label): place for place, label in enumerate(classes)},
-        )
+        labels = as_labels(column)
+        places = {canonical(label): place for place, label in enumerate(classes)}
         numbers = labels.spread([places.get(canonical(label), -1) for label in labels.labels], -1)
     return numbers.astype(np.float64)

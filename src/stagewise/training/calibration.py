@@ -12,7 +12,7 @@ from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.runtime.collective import Collective
 from stagewise.runtime.spans import FloatMatrix, Floats
-from stagewise.tables.binning import sample_rows
+from stagewise.tables.quantiles import sample_rows
 from stagewise.training.constraints import Constraints
 from stagewise.training.journal import Journal
 from stagewise.training.preparation import Preparation

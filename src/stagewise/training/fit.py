@@ -14,9 +14,9 @@ from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.params import Settings, is_auto
 from stagewise.runtime.spans import FloatMatrix, Indices
-from stagewise.tables.binning import sample_rows
 from stagewise.tables.derived import Cross, Lookup, derive
 from stagewise.tables.hashing import row_marks
+from stagewise.tables.quantiles import sample_rows
 from stagewise.training.blend import Judge, interleave
 from stagewise.training.calibration import calibrate
 from stagewise.training.preparation import Preparation, Problem

@@ -12,9 +12,10 @@ from stagewise.model.forest import Forest
 from stagewise.model.model import Model
 from stagewise.params import is_auto
 from stagewise.runtime.spans import Floats, Integers
-from stagewise.tables.binning import Binning, find_bins
+from stagewise.tables.binning import Binning
 from stagewise.tables.derived import Cross
 from stagewise.tables.features import Features
+from stagewise.tables.quantiles import find_bins
 from stagewise.tables.schema import Schema
 from stagewise.training.constraints import Constraints
 from stagewise.training.duplicates import find_copies
@@ -112,11 +113,9 @@ class Preparation:
         self, training: Examples, validation: Examples | None, crosses: Sequence[Cross] = ()
     ) -> View:
         """With statistics from `training` alone, so that validation rows stay unseen."""
-        statistics, previous, counts = (
-            [],
-            self.problem.previous,
-            self.problem.schema.category_counts,
-        )
+        statistics = []
+        previous = self.problem.previous
+        counts = self.problem.schema.category_counts
         if self.single.category_statistics:
             statistics = learn_statistics(
                 training, counts, self.session.loss, self._key(FOLDS), self.shards

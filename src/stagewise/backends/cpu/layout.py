@@ -115,10 +115,8 @@ def _make_sparse_blocks(
         bounds = np.unique(np.searchsorted(ends, np.linspace(0, ends[-1], count + 1), "right"))
         for first, stop in pairwise(sparse[0] + bounds):
             by_row = _cells_by_row(codes, rows, tiles[first:stop], features[first:stop])
-            cost, size = (
-                1 + ENTRY_COST * by_row.nnz // max(rows, 1),
-                tiles["height"][first:stop].sum() * LANES,
-            )
+            cost = 1 + ENTRY_COST * by_row.nnz // max(rows, 1)
+            size = tiles["height"][first:stop].sum() * LANES
             blocks.append((sum(map(len, starts)), 0, 0, cost, first, stop, size))
             starts.append(by_row.indptr.astype(np.int64) + sum(map(len, cells)))
             cells.append(by_row.data)

@@ -13,9 +13,10 @@ from stagewise.kernels.histogram import add_sparse
 from stagewise.kernels.partition import make_shuffles
 from stagewise.kernels.plan import TASKS_PER_THREAD
 from stagewise.kernels.route import WALKED_FROM_SPLITS, walk
-from stagewise.kernels.scan import RESULT_WORDS, bounded_scan, search_categories, search_tile
+from stagewise.kernels.scan import RESULT_WORDS, bounded_scan
 from stagewise.kernels.staging import STAGING_WORDS
 from stagewise.kernels.symmetric import add_bounded_scores, search_level
+from stagewise.kernels.tile_search import search_categories, search_tile
 from stagewise.kernels.workspace import JOB, LEFTOVER, PIECE, Layout, Workspace
 from stagewise.runtime.jit import Kernel
 from stagewise.runtime.spans import IndexMatrix, aligned_zeros
@@ -41,11 +42,9 @@ def batch_limit(layout: Layout) -> int:
 def build_workspace(
     growth: Growth, layout: Layout, fixed: FixedPoint, rows: IndexMatrix, first_row: int, team: Team
 ) -> Workspace:
-    jobs, tiles, tasks = (
-        2 * min(growth.batch_limit, growth.max_leaves // 2),
-        len(layout.tiles),
-        team.size * TASKS_PER_THREAD,
-    )
+    jobs = 2 * min(growth.batch_limit, growth.max_leaves // 2)
+    tiles = len(layout.tiles)
+    tasks = team.size * TASKS_PER_THREAD
     slots = max(jobs + 1, min(POOL_BYTES // slot_bytes(layout), growth.max_leaves + 1, MOST_SLOTS))
     stripes = team.size * min(
         -(-layout.row_count // (team.size * STRIPE_ROWS)) or 1, MOST_STRIPES_PER_THREAD
