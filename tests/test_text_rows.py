@@ -5,7 +5,7 @@ import io
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stagewise.cli import stretches
@@ -63,8 +63,8 @@ def test_what_programs_write_goes_the_quick_way(text):
     assert len(quick(text, 2)[0]) == 2
 
 
-NUMBERS = ["1.5", "-0.25", "7", "1e-3", "1.234", '"2.5"', "", '""', "inf", "nan", "+.5", "5."]
-STRAYS = ["NA", "2.5 ", "\t", "1_0", "0x1", "1.5f", "1e", "-", "$3.5", "true", "٣", "1d2", "Total"]
+NUMBERS = ["1.5", "-0.25", "7", "1e-3", "1.234", '"2.5"', "", '""', "inf", "nan", "+.5", "NA"]
+STRAYS = ["5.", "2.5 ", "\t", "1_0", "0x1", "1.5f", "1e", "-", "$3.5", "true", "٣", "1d2", "Total"]
 
 
 def read_all(text, folder):
@@ -81,6 +81,7 @@ def read_all(text, folder):
 
 
 @settings(max_examples=200)
+@example([("NA", "NA"), ("", ""), ('"NA"', "NA")], 400, 400)
 @given(
     st.lists(st.tuples(*[st.sampled_from(NUMBERS * 3 + STRAYS)] * 2), min_size=1, max_size=4),
     st.sampled_from([0, 99, 400]),

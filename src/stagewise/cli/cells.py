@@ -78,7 +78,7 @@ def _find_header(top: list[list[str]], wanted: Sequence[str]) -> tuple[int, int,
     that happens to hold the target's name is not.
     """
     keys = set(map(name_key, wanted))
-    filled = [sum(bool(cell.strip()) for cell in row) for row in top]
+    filled = [sum(map(bool, map(str.strip, row))) for row in top]
     usual = Counter(filter(None, filled[len(filled) // 2 :])).most_common(1) or [(1, 0)]
     keyed = (name_key("\0".join(row)).split("\0") for row in top)
     matches = [len(keys.intersection(map(str.strip, row))) for row in keyed]

@@ -261,8 +261,10 @@ def _have_units(sample: pl.Series) -> bool:
 
 
 def _could_be_thousands(text: pl.Series) -> bool:
-    return text.str.contains(".", literal=True).any() and all(
-        each.str.contains(numbers.LIKE_THOUSANDS).all() for each in (text.head(20), text)
+    return (
+        text.head(20).str.contains(numbers.LIKE_THOUSANDS).all()
+        and text.str.contains(".", literal=True).any()
+        and text.str.contains(numbers.LIKE_THOUSANDS).all()
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from stagewise.cli.numbers import LIKE_THOUSANDS
-from stagewise.cli.text_rows import PlainLines, Rows, TextRows, reading_csv
+from stagewise.cli.text_rows import R_GAP, PlainLines, Rows, TextRows, reading_csv
 
 CELLS_PER_READ = 1 << 19
 
@@ -25,7 +25,13 @@ class Stretch(NamedTuple):
     def narrowed(self, decimals: frozenset[str]) -> pl.DataFrame:
         if decimals == self.decimals:
             return self.frame
-        return _without_blanks(_with_floats(self.text(), decimals))
+        return _with_floats(_without_blanks(self.text()), decimals)
+
+    def without_blanks(self) -> "Stretch":
+        """Only the text can tell an empty row from one of gaps."""
+        if len(_without_blanks(self.frame)) == len(self.frame):
+            return self
+        return self._replace(frame=_with_floats(_without_blanks(self.text()), self.decimals))
 
 
 def join(stretches: list[Stretch]) -> Stretch:
@@ -45,7 +51,7 @@ def read_stretches(
     with ThreadPoolExecutor(1) as executor:  # It reads on while Polars parses.
         coming = executor.submit(_next_rows, rows, width)
         while True:
-            yield stretch._replace(frame=_without_blanks(stretch.frame))
+            yield stretch.without_blanks()
             first_row += len(stretch.frame)
             if not (found := coming.result()):
                 return
@@ -85,7 +91,7 @@ def _from_lines(
 
 def _from_text(text: pl.DataFrame, decimals: frozenset[str]) -> Stretch:
     cells = pl.selectors.by_name(decimals).as_expr()
-    is_read = (cells == "") | cells.cast(pl.Float64, strict=False).is_not_null()
+    is_read = (cells == "") | (cells == R_GAP) | cells.cast(pl.Float64, strict=False).is_not_null()
     decimals = _flagged(text.select(is_read.all()))
     return Stretch(_with_floats(text, decimals), decimals, text.clone)
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 Rows = Iterator[list[str]]
 Places = NDArray[np.intp]
 CHARACTERS_PER_CELL = 10
+R_GAP = "NA"
 _QUOTE, _NEWLINE, _SPACE = b'"\n '
 
 
@@ -42,10 +43,16 @@ class PlainLines(NamedTuple):
     width: int
 
     def parse(self, first_row: int, decimals: frozenset[str]) -> pl.DataFrame:
-        """Columns are named by their places, and those in `decimals` must hold numbers."""
+        """Columns are named by their places, and those in `decimals` must hold numbers or gaps."""
         names = map(str, range(self.width))
         schema = {name: pl.Float64 if name in decimals else pl.String for name in names}
-        frame = pl.read_csv(self.content, has_header=False, schema=schema, separator=self.separator)
+        frame = pl.read_csv(
+            self.content,
+            has_header=False,
+            schema=schema,
+            separator=self.separator,
+            null_values=dict.fromkeys(decimals, R_GAP) or None,
+        )
         return frame.with_columns(pl.col(pl.String).fill_null("")).with_row_index("row", first_row)
 
 
