@@ -170,14 +170,9 @@ def shown_target(estimator: Booster, truth: Truth, output: int) -> Any:
     link = estimator._model.loss.link_name
     if truth.targets.ndim == 2:
         return truth.targets[output]
-    by_link = {"softmax": truth.targets == output, "ordinal": truth.targets > output}
-    return (
-        by_link[link] * 1.0
-        if link in by_link
-        else estimator._decode_targets(truth.targets)
-        if link != "logistic"
-        else truth.targets
-    )
+    if link in ("softmax", "ordinal"):
+        return 1.0 * (truth.targets == output if link == "softmax" else truth.targets > output)
+    return truth.targets if link == "logistic" else estimator._decode_targets(truth.targets)
 
 
 def spaced_stages(total: int, count: int) -> list[int]:

@@ -19,9 +19,8 @@ _TEXT = {"parse_math": False, "usetex": False}
 
 def _axes(ax: Any, size: tuple[float, float] = (6.4, 4.2)) -> Any:
     if ax is None:
-        ax = import_extra("matplotlib.pyplot", "plot").subplots(figsize=size, layout="constrained")[
-            1
-        ]
+        pyplot = import_extra("matplotlib.pyplot", "plot")
+        _, ax = pyplot.subplots(figsize=size, layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
