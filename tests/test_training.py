@@ -158,7 +158,7 @@ def test_time_limit(n_estimators, monkeypatch):
     clock = itertools.count()
     monkeypatch.setattr(monitor.time, "monotonic", lambda: next(clock))
     model = StagewiseRegressor(n_estimators=n_estimators, time_limit=100).fit(*numbers(2000))
-    assert next(clock) < 110 and 5 < model.n_estimators_ <= 101
+    assert next(clock) < 110 and 5 < model.n_estimators_ <= 100
 
 
 @pytest.mark.parametrize("task", TASKS)

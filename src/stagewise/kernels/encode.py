@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from stagewise.kernels.codes import BLOCK_ROWS, Codes
-from stagewise.kernels.guides import Edges, edges_of, find_bin, find_bins
+from stagewise.kernels.guides import Edges, count_edges, edges_of, find_bin, find_bins
 from stagewise.kernels.sources import FLOAT32, Sources, fetch_ahead, read_values
 from stagewise.runtime.declarations import helper
 from stagewise.runtime.jit import kernel
@@ -19,7 +19,6 @@ from stagewise.runtime.simd import (
     load,
     minimum,
     store,
-    where,
 )
 from stagewise.runtime.spans import Bytes, Floats, Indices, IntegerMatrix, Integers, bytes_at, view
 from stagewise.runtime.structs import UNSET, Struct
@@ -65,14 +64,12 @@ def _find_codes(encoder: Encoder, feature: int, first: int, scratch: Integers) -
 def _count_singles(encoder: Encoder, feature: int, first: int, run: Bytes) -> None:
     """A whole block of float32s among few edges, in one pass and in lanes of their own width."""
     source, edges = encoder.sources[feature], encoder.edges
-    own = edges.singles[edges.starts[feature] + 1 : edges.starts[feature + 1]]
+    own = edges.singles[edges.starts[feature] : edges.starts[feature + 1]]
     items, step = view(bytes_at(source.address, source.size), np.float32), source.stride >> 2
     for row in range(0, BLOCK_ROWS, GROUP):
         start = items[(first + row) * step :]
         group = load(start, 0, GROUP) if step == 1 else _gather_group(start, step)
-        below = where(group == group, full(GROUP, np.int32(1)), 0)
-        for edge in range(len(own)):
-            below += where(group > own[edge], full(GROUP, np.int32(1)), 0)
+        below = count_edges(own, group, full(GROUP, np.int32(1)))
         # Without the bound, LLVM would count in bytes, and pack each comparison to do so.
         store(run, row, convert(minimum(below, 255), np.uint8))
 

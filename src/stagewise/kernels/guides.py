@@ -111,6 +111,15 @@ def narrow_down(own: Floats, value: float, code: int, candidates: int) -> int:
 
 
 @helper
+def count_edges(own: Vector, values: Vector, ones: Vector) -> Vector:
+    """The bins of some values, in lanes like `ones`: how many edges lie below each."""
+    below = where(values == values, ones, 0)
+    for edge in range(1, len(own)):
+        below += where(values > own[edge], ones, 0)
+    return below
+
+
+@helper
 def find_bin(edges: Edges, feature: int, value: float) -> int:
     own, guide = edges_of(edges, feature), edges.guides[feature]
     if len(own) <= MOST_COUNTED_EDGES:
@@ -125,11 +134,7 @@ def find_bins(edges: Edges, feature: int, values: Floats, count: int, codes: Int
     own, guide = edges_of(edges, feature), edges.guides[feature]
     if len(own) <= MOST_COUNTED_EDGES:
         for row in range(0, count, 16):
-            group = load(values, row, 16)
-            below = where(group == group, full(16, 1), 0)
-            for edge in range(1, len(own)):
-                below += where(group > own[edge], 1, 0)
-            store(codes, row, below)
+            store(codes, row, count_edges(own, load(values, row, 16), full(16, 1)))
         return
     low, high, lift, shift, base = guide.low, guide.high, guide.lift, guide.shift, guide.base
     first_bins, candidates = edges.first_bins[guide.start :], guide.candidates

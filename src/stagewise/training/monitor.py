@@ -39,7 +39,7 @@ class Monitor:
             self.best_stages = len(self.losses)
         else:
             self._judge(losses.validation)
-        was_cut_short = self.agree(self.report(trees, losses) or time.monotonic() > self.deadline)
+        was_cut_short = self.agree(self.report(trees, losses) or time.monotonic() >= self.deadline)
         return was_cut_short or len(self.losses) - self.best_stages >= (self.patience or math.inf)
 
     def _judge(self, loss: float) -> None:
